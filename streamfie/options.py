@@ -1,0 +1,125 @@
+"""Every option, declared once. The command line, the config file and the Python API all use these."""
+
+import math
+import os
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from streamfie.errors import UsageError, unknown_name
+
+LEAST_MEMORY = 128_000_000
+
+
+def option(default: Any, text: str, metavar: str = "", **limits: Any) -> Any:
+    """A field with its help text, and optionally `least`, `most` or `choices`."""
+    return field(default=default, metadata={"help": text, "metavar": metavar, **limits})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            value, limits = getattr(self, declared.name), declared.metadata
+            name = declared.name.replace("_", "-")
+            if isinstance(value, os.PathLike):
+                object.__setattr__(self, declared.name, os.fspath(value))
+            elif isinstance(value, list):
+                object.__setattr__(self, declared.name, tuple(value))
+            elif value is None:
+                continue
+            elif "choices" in limits and value not in limits["choices"]:
+                raise unknown_name(name, value, limits["choices"])
+            elif "least" in limits:
+                least, most = limits["least"], limits.get("most", math.inf)
+                if not least <= value <= most or value == math.inf:
+                    allowed = f"{least:,} or more" if most == math.inf else f"from {least:,} to {most:,}"
+                    raise UsageError(f"--{name} must be {allowed}, not {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute(Options):
+    """Where the work runs. None of these changes a result."""
+
+    workers: int | None = option(
+        None, "Local workers. [default: the cores it may use]", "N", least=1, most=4096
+    )
+    memory: str = option("2GB", "Memory for each worker, such as 1GB or 512MiB.", "SIZE")
+    processes: bool = option(False, "Run local workers as a Dask cluster of processes, not as threads.")
+    scheduler: str | None = option(None, "Address of a running Dask cluster.", "ADDRESS")
+    wait: float = option(20.0, "Seconds to wait for a cluster that has no workers.", "SECONDS", least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.memory_bytes < LEAST_MEMORY:
+            raise UsageError(f"--memory {self.memory} is too little; give at least 128MB.")
+
+    @property
+    def memory_bytes(self) -> int:
+        size = re.fullmatch(r"(\d+(?:\.\d*)?) *(?:([KMGT])(I?))?B?", str(self.memory).strip().upper())
+        if not size:
+            raise UsageError(f"--memory {self.memory!r} is not a size. Write it like 2GB or 512MiB.")
+        return int(float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
+
+    @property
+    def local_workers(self) -> int:
+        return self.workers or (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(Options):
+    """How input files are read."""
+
+    cpgs: str | None = option(None, "CpG list, or wgbstools CpG dictionary.", "FILE")
+    fasta: str | None = option(None, "Reference genome, in place of a CpG list.", "FILE")
+    format: str | None = option(None, "Input format. [default: recognised from the content]", "NAME")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(Options):
+    """What is fitted, and how."""
+
+    model: str | None = option(None, "Model. [default: the most accurate one for the atlas]", "NAME")
+    solver: str = option("newton", "em takes the papers' own updates.", choices=("newton", "em"))
+    max_rounds: int = option(10_000, "Most updates to take.", "N", least=0)
+    tolerance: float | None = option(
+        None,
+        "Stop when at most this much log-likelihood is left to gain. "
+        "[default: 0.0001, or 0.01 for models that re-estimate the atlas]",
+        "X",
+        least=0,
+    )
+    atlas_prior: float = option(
+        1.0, "Weight, in reads, that pulls each atlas rate towards its CpG's pooled rate.", "W", least=0
+    )
+    min_cpgs: int | None = option(
+        None, "Use only fragments with this many calls. [default: 1; 4 for uxm]", "N", least=1
+    )
+    seed: int = option(0, "Seed for random starts.", "N", least=0)
+
+
+MIXTURES = ("uniform", "sparse", "plasma")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulationOptions(Options):
+    """A simulated cohort."""
+
+    samples: int = option(4, "Samples to draw.", "N", least=0, most=100_000)
+    cell_types: int = option(8, "Cell types.", "N", least=2, most=500)
+    markers: int = option(400, "Markers.", "N", least=1, most=1_000_000)
+    marker_cpgs: int = option(8, "Mean CpGs in a marker.", "N", least=1, most=1000)
+    cpg_gap: int = option(40, "Mean bases from one CpG of a marker to the next.", "N", least=3, most=1000)
+    spacing: int = option(3000, "Mean bases between markers.", "N", least=20, most=1_000_000)
+    depth: float = option(30.0, "Coverage.", "X", least=0.001, most=100_000)
+    fragment_length: int = option(167, "Mean bases in a fragment.", "N", least=2, most=1_000_000)
+    genome_wide: bool = option(False, "Draw reads between the markers too.")
+    mixture: str = option("uniform", "How the proportions are drawn.", choices=MIXTURES)
+    correlation: float = option(0.0, "Chance that a call follows its fragment's state.", "X", least=0, most=1)
+    donor_variation: float = option(0.0, "Spread between donors, on the logit scale.", "X", least=0, most=10)
+    atlas_depth: float = option(0.0, "Coverage of the atlas; 0 for exact rates.", "X", least=0, most=1e6)
+    conversion_error: float = option(0.0, "Chance that a call is flipped.", "X", least=0, most=0.5)
+    missing_share: float = option(0.0, "Share of a cell type that the atlas lacks.", "X", least=0, most=1)
+    seed: int = option(0, "Seed.", "N", least=0)
