@@ -1,0 +1,41 @@
+"""Open whatever was given as --atlas or --regions."""
+
+import os
+from dataclasses import replace
+
+from streamfie import files, regions, tables
+from streamfie.atlas import MAX_CELL_TYPES, Atlas, pairs, published
+from streamfie.errors import InputError
+from streamfie.regions import Regions
+
+MAX_REGIONS = 5_000_000
+
+
+def read_atlas(path: files.PathLike, thetas: files.PathLike | None = None) -> Atlas:
+    """Load a published table or streamfie's own atlas. An Epistate lambdas table needs its `thetas`."""
+    atlas = published.read(files.absolute(path), files.absolute(thetas) if thetas else None)
+    if len(atlas.cell_types) > MAX_CELL_TYPES:
+        raise InputError(f"{path}: {len(atlas.cell_types)} cell types, over the limit of {MAX_CELL_TYPES}.")
+    return atlas
+
+
+def read_regions(source: files.PathLike) -> Regions:
+    """The regions of a BED file, a marker table or any atlas, or typed as `chr1:1500-1770`."""
+    path = files.absolute(source)
+    typed = regions.parse_typed(os.fspath(source))
+    if typed and not files.exists(path):
+        return typed
+    layout = tables.sniff(path, 3, what="regions (contig, start, end)")
+    coordinates = regions.coordinate_columns(layout)
+    indices = [c for c in (layout.column("startcpg"), layout.column("endcpg")) if c is not None]
+    only = (*coordinates, *indices) if layout.header else ()
+    found, _ = regions.from_table(
+        tables.read(replace(layout, text_columns=coordinates[:1], only_columns=only, is_ragged=True))
+    )
+    if published.is_per_cpg_atlas(layout) and pairs.second_coordinates(layout) is None:
+        found = published.markers_of_cpgs(found)
+    if len(found) > MAX_REGIONS:
+        raise InputError(
+            f"{path}: {len(found):,} regions, over the limit of {MAX_REGIONS:,}. Give only the markers."
+        )
+    return found

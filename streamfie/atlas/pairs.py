@@ -1,0 +1,105 @@
+"""Tables of (methylated, depth) column pairs: per-CpG atlases, and both halves of CelFiE's matrix."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from streamfie import regions, tables
+from streamfie.atlas import Counts
+from streamfie.errors import InputError, some
+from streamfie.regions import CONTIG_HEADERS, Regions
+from streamfie.tables import Layout, Table
+
+_ROLE = re.compile(r"(.+?)[\s_.:-]+(?:(meth|methylated)|(cov|coverage|depth|total))", re.IGNORECASE)
+# Published counts are fraction × depth, with the fraction rounded.
+ROUNDING = 1e-3
+
+Pairs = dict[str, tuple[int, int]]
+
+
+def second_coordinates(layout: Layout) -> int | None:
+    """The column where a table gives contig, start and end once more."""
+    for column in range(3, layout.width - 2):
+        name = tables.plain_name(layout.header[column]) if layout.header else ""
+        repeats = all(row[column : column + 3] == row[:3] for row in layout.rows)
+        if name.rstrip("0123456789") in CONTIG_HEADERS or (repeats and layout.rows):
+            return column
+    return None
+
+
+def has_roles(names: Sequence[str]) -> bool:
+    return len(names) > 1 and all(map(_ROLE.fullmatch, names))
+
+
+def find_pairs(layout: Layout, columns: Sequence[int]) -> Pairs:
+    """Each name's (methylated, depth) columns: by their suffixes if all have one, else by position."""
+    names = [layout.header[column] for column in columns]
+    roles: dict[str, tuple[list[int], list[int]]] = {}
+    if has_roles(names):
+        for column, role in zip(columns, filter(None, map(_ROLE.fullmatch, names)), strict=True):
+            roles.setdefault(role[1], ([], []))[0 if role[2] else 1].append(column)
+    else:
+        for place, column in enumerate(columns):
+            pair = names[place - place % 2 :][:2]
+            shared = os.path.commonprefix(pair)
+            name = shared if shared in pair else re.sub(r"[\s_.:-][^\s_.:-]*$", "", shared)
+            roles.setdefault(name, ([], []))[place % 2].append(column)
+    unpaired = [
+        name or "?"
+        for name, (methylated, depth) in roles.items()
+        if not name or (len(methylated), len(depth)) != (1, 1)
+    ]
+    if unpaired or not roles:
+        raise InputError(
+            f"{layout.path}: after the coordinates, each name needs one methylated and one depth column, "
+            f"such as liver_meth and liver_depth. That does not hold for {some(unpaired or ['any name'])}."
+        )
+    return {name: (methylated[0], depth[0]) for name, (methylated, depth) in roles.items()}
+
+
+def pair_values(table: Table, name: str, columns: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """One name's counts. A missing value means no reads."""
+    methylated, depth = map(table.numbers, columns)
+    table.require(
+        ~(methylated > depth * (1 + ROUNDING)),
+        lambda row: (
+            f"{name} has a methylated count of {methylated[row]:g}, above its depth of {depth[row]:g}. "
+            "Check the order of the columns."
+        ),
+    )
+    is_missing = np.isnan(methylated + depth)
+    return np.where(is_missing, 0, np.minimum(methylated, depth)), np.where(is_missing, 0, depth)
+
+
+def by_region(table: Table, found: Regions, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Rows of values in the order of their regions. A region may repeat only with the same values."""
+    if len(found) == len(places) and (np.diff(places) == 1).all():
+        return values
+    ordered = np.empty((len(found), *values.shape[1:]), values.dtype)
+    ordered[places[::-1]] = values[::-1]
+    agrees = (ordered[places] == values) | (values != values) & (ordered[places] != ordered[places])
+    table.require(
+        agrees.reshape(len(values), -1).all(axis=1),
+        lambda row: f"{found.label(places[row])} appears again with other values. Keep one row.",
+    )
+    return ordered
+
+
+def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs) -> Counts:
+    wanted = (*coordinates, *(column for pair in pairs.values() for column in pair))
+    table = tables.read(replace(layout, text_columns=coordinates[:1], only_columns=wanted))
+    loci, places = regions.from_table(table, coordinates)
+    methylated, depth = np.empty((2, len(pairs), len(table)))
+    for column, (name, pair) in enumerate(pairs.items()):
+        methylated[column], depth[column] = pair_values(table, name, pair)
+    counts = Counts(
+        loci, by_region(table, loci, places, methylated.T), by_region(table, loci, places, depth.T)
+    )
+    if not counts.is_summed and (np.diff(loci.start_keys()) == 0).any():
+        raise InputError(
+            f"{layout.path}: some CpGs have two rows of different widths. Keep one row for each."
+        )
+    return counts

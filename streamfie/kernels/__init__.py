@@ -1,0 +1,59 @@
+"""Compiled loops over arrays. This module alone sets numba's options."""
+
+import os
+import tempfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+
+def _cache_folder() -> str:
+    """A folder outside the install, named for the kernels' source.
+
+    numba notices a change to a kernel's own file, but not to a kernel that it calls.
+    """
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    name = f"streamfie/kernels-{zlib.crc32(source):08x}-{numba.config.BOUNDSCHECK or 0}"
+    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.path.join(os.path.expanduser(home), name)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return _PRIVATE.setdefault("folder", tempfile.TemporaryDirectory(prefix="streamfie-")).name
+    return folder
+
+
+_PRIVATE: dict[str, tempfile.TemporaryDirectory[str]] = {}
+_CACHE_FOLDER = _cache_folder()
+
+
+class _Cache(FunctionCache):
+    """Loads a kernel without first importing all that numba needs to compile: a third of a small job."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        return self._load_overload(sig, target_context)
+
+
+def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    def decorate(function: Callable[..., Any]) -> Any:
+        # Callers allocate, so kernels need no runtime: no reference counts, and nothing to set up.
+        compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, forceinline=True, **options)(
+            function
+        )
+        # numba reads this setting as a cache is made; other users of numba keep theirs.
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
+        compiled._cache = _Cache(function)
+        numba.config.CACHE_DIR = theirs
+        return compiled
+
+    return decorate
+
+
+kernel = _compiler()
+# Sums may be reordered, which lets them use vector instructions. The order is fixed for a given CPU.
+vector_kernel = _compiler(fastmath={"reassoc", "contract", "nsz"})

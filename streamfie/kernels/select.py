@@ -1,0 +1,196 @@
+"""Inflate blocks and pick out the records that lie near a region. Most are only skipped."""
+
+import numpy as np
+
+from streamfie.bgzf import MAX_BLOCK_BYTES
+from streamfie.kernels import kernel
+from streamfie.kernels.inflate import block_size, inflate
+from streamfie.kernels.text import (
+    COMMA,
+    NEWLINE,
+    RETURN,
+    TAB,
+    find_byte,
+    first_above,
+    hash_bytes,
+    read_number,
+)
+
+# Why a scan stopped.
+NEED_DATA, PASSED, FULL, NEW_CONTIG, MALFORMED, CORRUPT, MISLANDED = range(7)
+# Entries of a scan's state.
+ROWS, BYTES, LINE, SEEN, CONTIG, LONGEST, STOP_CONTIG, STOP_AFTER, GAP_START, GAP_END = range(10)
+AT, FILLED, BLOCK, NEXT_BLOCK, BLOCK_SIZE = range(10, 15)
+STATE_SIZE = 15
+# How a line gives its extent: an end column, a pattern of consecutive CpG indices, or sites.
+INTERVAL, PATTERN, SITES = range(3)
+# A row with more letters than a short read can have may be this many bases long for each.
+SHORT_READ_LETTERS, BASES_PER_LETTER = 64, 1000
+HASH = ord("#")
+
+
+@kernel
+def is_near(targets: np.ndarray, start_key: int, end_key: int, state: np.ndarray) -> bool:
+    """Whether a closed interval meets a target. Remembers the gap, since the next record is close."""
+    if start_key >= state[GAP_START] and end_key < state[GAP_END]:
+        return False
+    target = first_above(targets[1], start_key - 1)
+    state[GAP_START] = targets[1, target - 1] + 1 if target else 0
+    state[GAP_END] = targets[0, target]  # the last target lies beyond every contig
+    return end_key >= state[GAP_END]
+
+
+@kernel
+def hold(
+    text: np.ndarray, at: int, stop: int, contig: int, out: np.ndarray, rows: np.ndarray, state: np.ndarray
+) -> bool:
+    """Copy a record out, unless there is no room. Rows are (start, stop, contig, line)."""
+    row, filled = state[ROWS], state[BYTES]
+    if row == len(rows) or filled + stop - at > len(out):
+        return False
+    source, target = text[at:stop], out[filled : filled + stop - at]
+    for i in range(len(source)):
+        target[i] = source[i]
+    rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = (
+        filled,
+        filled + stop - at,
+        contig,
+        state[LINE] + 1,
+    )
+    state[ROWS] += 1
+    state[BYTES] += stop - at
+    return True
+
+
+@kernel
+def _extent(text: np.ndarray, at: int, stop: int, layout: tuple[int, int, int, int]) -> tuple[int, int, int]:
+    """A line's start and end, from the tab after its contig, and how far it may reach unseen by the index."""
+    kind, start_column, end_column, reach = layout
+    for _ in range(1, start_column):
+        at = find_byte(text, at + 1, stop, TAB)
+    start, at = read_number(text, at + 1, stop)
+    if kind == INTERVAL:
+        if start < 0 or (at < stop and text[at] != TAB):
+            return -1, -1, 0
+        end = start
+        if end_column > start_column:
+            end, at = read_number(text, at + 1, stop)
+        return (start if end >= start and (at >= stop or text[at] == TAB) else -1), end, 0
+    if kind == PATTERN:
+        letters = find_byte(text, at + 1, stop, TAB) - at - 1
+        return start, start + letters, letters
+    if at < stop and text[at] == COMMA:
+        end = start
+        while at < stop and text[at] == COMMA:
+            site, at = read_number(text, at + 1, stop)
+            end = max(end, site)
+        return start, end, end - start
+    letters = find_byte(text, at + 1, stop, TAB) - at - 1
+    span = letters * BASES_PER_LETTER if letters > SHORT_READ_LETTERS else 0
+    return start, start + (reach if letters > 1 else 0), span
+
+
+@kernel
+def _select_lines(
+    text: np.ndarray,
+    at: int,
+    layout: tuple[int, int, int, int],
+    contigs: np.ndarray,
+    extents: np.ndarray,
+    targets: np.ndarray,
+    out: np.ndarray,
+    rows: np.ndarray,
+    state: np.ndarray,
+) -> tuple[int, int]:
+    """Scan whole lines from `at`. Returns why it stopped and where.
+
+    contigs: sorted name hashes over their numbers. extents: each contig's least and greatest start.
+    targets: disjoint packed starts over their ends.
+    """
+    name_hash, contig = 0, -1
+    while True:
+        newline = find_byte(text, at, len(text), NEWLINE)
+        if newline == len(text):
+            return NEED_DATA, at
+        stop = newline - 1 if newline > at and text[newline - 1] == RETURN else newline
+        tab = at
+        while tab < stop and text[np.uint64(tab)] != TAB:
+            tab += 1
+        if tab > at and text[at] != HASH:
+            if tab == stop:
+                return MALFORMED, at
+            found = np.int64(hash_bytes(text, at, tab))
+            if found != name_hash or contig < 0:
+                place = first_above(contigs[0], found) - 1
+                if place < 0 or contigs[0, place] != found:
+                    return NEW_CONTIG, at
+                name_hash, contig = found, contigs[1, place]
+                state[CONTIG] = contig
+            start, end, span = _extent(text, tab, stop, layout)
+            if start < 0:
+                return MALFORMED, at
+            extents[contig, 0] = min(extents[contig, 0], start)
+            extents[contig, 1] = max(extents[contig, 1], start)
+            if state[STOP_CONTIG] >= 0 and (contig != state[STOP_CONTIG] or start > state[STOP_AFTER]):
+                return PASSED, at
+            state[LONGEST] = max(state[LONGEST], span)
+            near = is_near(targets, (contig << 32) + start, (contig << 32) + end, state)
+            if near and not hold(text, at, stop, contig, out, rows, state):
+                return FULL, at
+            state[SEEN] += 1
+        elif tab == at:
+            for i in range(at, stop):
+                if text[i] != TAB:
+                    return MALFORMED, at
+        state[LINE] += 1
+        at = newline + 1
+
+
+@kernel
+def pump(
+    raw: np.ndarray,
+    raw_start: int,
+    decompressor: int,
+    buffer: np.ndarray,
+    layout: tuple[int, int, int, int],
+    contigs: np.ndarray,
+    extents: np.ndarray,
+    targets: np.ndarray,
+    out: np.ndarray,
+    rows: np.ndarray,
+    state: np.ndarray,
+) -> int:
+    """Select from buffer[AT:FILLED], refilling it from the blocks in `raw`, which begins at a file offset.
+
+    After a seek AT lies beyond FILLED, and must turn out to be the start of a record.
+    """
+    while True:
+        at, filled = state[AT], state[FILLED]
+        if at <= filled:
+            status, at = _select_lines(
+                buffer[:filled], at, layout, contigs, extents, targets, out, rows, state
+            )
+            state[AT] = at
+            if status != NEED_DATA:
+                return status
+        done = min(at, filled)
+        for i in range(filled - done if done else 0):
+            buffer[i] = buffer[done + i]
+        at, filled = at - done, filled - done
+        state[AT], state[FILLED] = at, filled
+        first = state[NEXT_BLOCK] - raw_start
+        size = block_size(raw, first)
+        if size == 0 or filled + MAX_BLOCK_BYTES > len(buffer):
+            return NEED_DATA
+        if not inflate(
+            decompressor,
+            raw[first : first + size],
+            buffer[filled : filled + MAX_BLOCK_BYTES],
+            state[BLOCK_SIZE:],
+        ):
+            return CORRUPT
+        state[BLOCK] = state[NEXT_BLOCK]
+        state[NEXT_BLOCK] += size
+        state[FILLED] += state[BLOCK_SIZE]
+        if 0 < at <= state[FILLED] and buffer[at - 1] != NEWLINE:
+            return MISLANDED

@@ -1,0 +1,29 @@
+"""Input formats. A new one is a module with a `FORMATS` tuple, named in the line below."""
+
+from streamfie.errors import InputError, unknown_name
+from streamfie.readers import epiread
+from streamfie.readers.source import Format, Head
+
+FORMATS = {entry.name: entry for module in (epiread,) for entry in module.FORMATS}
+
+
+def format_named(name: str) -> Format:
+    for entry in FORMATS.values():
+        if entry.name.casefold() == name.casefold():
+            return entry
+    raise unknown_name("format", name, FORMATS)
+
+
+def recognise(head: Head, name: str | None = None) -> Format:
+    if not head.data.strip():
+        raise InputError(f"{head.path}: the file is empty. Check the step that made it.")
+    if name:
+        return format_named(name)
+    for entry in FORMATS.values():
+        if entry.recognises(head):
+            return entry
+    first_line = head.lines[min(head.heading_lines, len(head.lines) - 1)][:120].decode(errors="replace")
+    raise InputError(
+        f"{head.path}: the format is not recognised from rows like {first_line!r}. "
+        f"Name it with --format ({', '.join(FORMATS)})."
+    )

@@ -1,0 +1,210 @@
+"""The reference's CpGs near the regions, from a CpG list, a wgbstools dictionary or a FASTA file."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamfie import files, tables
+from streamfie.errors import InputError, some
+from streamfie.kernels import select
+from streamfie.readers.index import find_indexes
+from streamfie.readers.scan import SLACK, Scan
+from streamfie.readers.source import Account, Head, Source
+from streamfie.regions import LOW_BITS, Regions, contig_order, find, pack
+from streamfie.tables import Layout, Table
+
+if TYPE_CHECKING:
+    import pysam
+
+_NUMBERED_CONTIG = re.compile(r"(chr)?(\d+|X|Y|M|MT)")
+FASTA_PIECE = 1 << 24
+
+
+@dataclass(frozen=True)
+class CpGs:
+    keys: np.ndarray  # sorted; packed with the regions' contig numbers
+    indices: np.ndarray  # wgbstools' index of each, if numbering was asked for
+    index_ranges: dict[int, tuple[int, int]] = field(default_factory=dict)  # by contig, where known
+    lengths: dict[int, int] = field(default_factory=dict)  # by contig, from a FASTA file
+    total: int = 0  # CpGs in the genome, where known
+
+    @property
+    def are_indices(self) -> bool:
+        """Real CpGs are never adjacent: such a list says that all coordinates are CpG indices."""
+        return len(self.keys) > 1 and bool(np.mean(np.diff(self.keys) == 1) > 0.5)
+
+
+_loaded: dict[tuple[object, ...], CpGs] = {}
+_loading = threading.Lock()
+
+
+def reference_path(source: Source) -> str | None:
+    return source.options.cpgs or source.options.fasta
+
+
+def given(source: Source, flank: int = 0, numbered: bool = False) -> CpGs | None:
+    """The CpGs within `flank` bases of a region, loaded once in each process."""
+    path = reference_path(source)
+    if path is None:
+        return None
+    regions = source.regions
+    key = (
+        path,
+        files.stamp(path),
+        regions.contigs,
+        files.digest(regions.start_keys(), regions.end),
+        flank,
+        numbered,
+    )
+    with _loading:
+        if key not in _loaded:
+            if len(_loaded) > 4:
+                _loaded.clear()
+            windows = regions.merged(flank + SLACK, flank + SLACK)
+            if source.options.cpgs:
+                _loaded[key] = _from_list(
+                    replace(source, head=Head(path), account=Account()), windows, numbered
+                )
+            else:
+                _loaded[key] = _from_fasta(path, windows, numbered)
+        return _loaded[key]
+
+
+def required(source: Source, why: str, flank: int = 0) -> CpGs:
+    cpgs = given(source, flank)
+    if cpgs is None:
+        raise InputError(f"{source.path}: {why}, so it needs the genome's CpGs. Give --cpgs or --fasta.")
+    return cpgs
+
+
+def mismatch(source: Source, evidence: str) -> InputError:
+    return InputError(
+        f"{source.path} does not match {reference_path(source)}: {evidence}. "
+        "Use a reference and regions of the genome build that the reads were aligned to."
+    )
+
+
+def shift_hint(keys: np.ndarray, cpg_keys: np.ndarray) -> str:
+    """The likely cause, when sites are not on the known CpGs."""
+    for shift in (-1, 1):
+        share = np.mean(find(cpg_keys, keys + shift) >= 0)
+        if share > 0.5:
+            return f"; {share:.0%} match when shifted by {shift:+d} base, so one file counts from 0 and the other from 1"
+    return "; a one-base shift does not help, so the likely cause is another genome build"
+
+
+def near_regions(source: Source, layout: Layout, regions: Regions) -> Iterator[Table]:
+    """A per-site table's rows, or only those near the regions if an index can find them."""
+    if not find_indexes(source.path):
+        yield from tables.chunks(layout)
+        return
+    scan = Scan(source, regions, (select.INTERVAL, 1, 1))
+    for records in scan.records():
+        data = np.insert(records.data, records.rows[:, 1], ord("\n")).tobytes()
+        table, _ = tables.parse(layout, data, 0)
+        yield replace(table, lines=records.rows[:, 3].copy())
+
+
+def _from_list(source: Source, windows: Regions, numbered: bool) -> CpGs:
+    layout = tables.sniff(source.path, 2, what="a CpG list (contig, position)")
+    is_dictionary = layout.width > 2 and any(
+        row[2].isdecimal() and row[1].isdecimal() and int(row[2]) - int(row[1]) not in (1, 2)
+        for row in layout.rows
+    )
+    must_count = numbered and not is_dictionary
+    keys, indices, total = [np.empty(0, np.int64)], [np.empty(0, np.int64)], 0
+    counts: dict[str, int] = {}
+    for table in tables.chunks(layout) if must_count else near_regions(source, layout, windows):
+        names, codes = table.categories(0)
+        contig = windows.contig_ids(names)[codes]
+        site_keys = pack(contig, table.integers(1) - is_dictionary)
+        near = (contig >= 0) & windows.covers(site_keys)
+        index = table.integers(2) if is_dictionary else np.zeros(len(table), np.int64)
+        for code, name in enumerate(names if must_count else ()):
+            rows = np.flatnonzero(codes == code)
+            index[rows] = counts.get(name, 0) + np.arange(len(rows))
+            counts[name] = counts.get(name, 0) + len(rows)
+        keys.append(site_keys[near])
+        indices.append(index[near])
+    distinct, first = np.unique(np.concatenate(keys), return_index=True)
+    if not len(distinct):
+        raise InputError(
+            f"{source.path}: none of its CpGs lies in or near a region. Use a list for the regions' genome."
+        )
+    cpgs = CpGs(distinct, np.concatenate(indices)[first], total=total)
+    return _numbered(cpgs, windows, counts) if must_count else cpgs
+
+
+def _numbered(cpgs: CpGs, windows: Regions, counts: dict[str, int]) -> CpGs:
+    """Turn ranks within contigs into wgbstools' indices: from 1, over the main contigs in its order."""
+    names = sorted(filter(_NUMBERED_CONTIG.fullmatch, counts), key=contig_order) or list(counts)
+    firsts = np.cumsum([1] + [counts[name] for name in names]).tolist()
+    ranges = {int(c): (firsts[i], firsts[i + 1]) for i, c in enumerate(windows.contig_ids(names)) if c >= 0}
+    first = np.array([ranges.get(contig, (0, 0))[0] for contig in range(len(windows.contigs))])[
+        cpgs.keys >> 32
+    ]
+    has_index = first > 0
+    return replace(
+        cpgs,
+        keys=cpgs.keys[has_index],
+        indices=(cpgs.indices + first)[has_index],
+        index_ranges=ranges,
+        total=firsts[-1] - 1,
+    )
+
+
+def open_fasta(path: str, scratch: str) -> "pysam.FastaFile":
+    """A missing index is built in `scratch`, since a reference's folder is often read-only."""
+    import pysam
+
+    files.open_input(path).close()
+    try:
+        if not files.exists(path + ".fai"):
+            link = os.path.join(scratch, "reference")
+            os.symlink(path, link)
+            path = link
+        return pysam.FastaFile(path)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{os.path.realpath(path)}: not a FASTA file, plain or compressed with bgzip."
+        ) from error
+
+
+def fasta_sites(fasta: "pysam.FastaFile", name: str, start: int, end: int) -> np.ndarray:
+    found = [np.empty(0, np.int64)]
+    for at in range(start, min(end, fasta.get_reference_length(name)), FASTA_PIECE):
+        bases = np.frombuffer(fasta.fetch(name, at, min(at + FASTA_PIECE, end) + 1).encode(), np.uint8) | 0x20
+        found.append(at + np.flatnonzero((bases[:-1] == ord("c")) & (bases[1:] == ord("g"))))
+    return np.concatenate(found)
+
+
+def _from_fasta(path: str, windows: Regions, numbered: bool) -> CpGs:
+    with tempfile.TemporaryDirectory() as scratch, open_fasta(path, scratch) as fasta:
+        numbers = windows.contig_ids(fasta.references).tolist()
+        if max(numbers, default=-1) < 0:
+            raise InputError(
+                f"{path}: no contig in common with the regions (it has {some(fasta.references)}; "
+                f"the regions have {some(windows.contigs)}). Use the regions' genome."
+            )
+        keys, ranks, counts, lengths = [], [], {}, {}
+        for name, contig, length in zip(fasta.references, numbers, fasta.lengths, strict=True):
+            if contig >= 0:
+                lengths[contig] = length
+            if numbered:
+                sites = fasta_sites(fasta, name, 0, length)
+                counts[name] = len(sites)
+                ranks.append(np.flatnonzero(windows.covers((contig << 32) + sites) & (contig >= 0)))
+                keys.append((contig << 32) + sites[ranks[-1]])
+            for row in () if numbered else np.flatnonzero(windows.contig == contig):
+                keys.append(
+                    (contig << 32) + fasta_sites(fasta, name, int(windows.start[row]), int(windows.end[row]))
+                )
+    distinct, first = np.unique(np.concatenate([np.empty(0, np.int64), *keys]), return_index=True)
+    cpgs = CpGs(distinct, np.concatenate(ranks)[first] if numbered else distinct & LOW_BITS, lengths=lengths)
+    return _numbered(cpgs, windows, counts) if numbered else cpgs

@@ -1,0 +1,314 @@
+"""Stream the records near the regions: through the index if there is one, else the whole file."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie import bgzf, files
+from streamfie.errors import InputError, some
+from streamfie.kernels import select
+from streamfie.kernels.inflate import Decompressor
+from streamfie.kernels.select import AT, BLOCK, BLOCK_SIZE, FILLED, NEXT_BLOCK
+from streamfie.kernels.text import hash_bytes
+from streamfie.readers.index import Index, find_indexes, read_index
+from streamfie.readers.source import ReachExceeded, Source
+from streamfie.regions import Regions, pack
+
+MAX_RECORD_BYTES = 1 << 24
+MAX_CONTIGS = 200_000
+BATCH_BYTES = 1 << 21
+BATCH_RECORDS = 1 << 15
+# Below this size, reading everything is about as quick as seeking, and checks every block.
+WHOLE_SCAN_BYTES = 1 << 21
+# Covers 1-based columns, and calls made on the G.
+SLACK = 2
+LAST_POSITION = 2**31
+
+
+@dataclass(frozen=True)
+class Records:
+    """Selected records, valid until the next batch. Rows are (start, stop, contig, line or 0)."""
+
+    path: str
+    data: np.ndarray
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def record(self, row: int) -> bytes:
+        return self.data[self.rows[row, 0] : self.rows[row, 1]].tobytes()
+
+    def error(self, row: int, fault: str) -> InputError:
+        return line_error(self.path, self.rows[row, 3], self.record(row), fault)
+
+
+def line_error(path: str, line: int, text: bytes, fault: str) -> InputError:
+    place = f", line {line}" if line else ""
+    return InputError(
+        f"{path}{place}: {fault}, in {text[:200].decode(errors='replace')!r}. Mend or remake the file."
+    )
+
+
+class Contigs:
+    """Numbers for a file's contig names: those of the regions keep theirs, and others follow."""
+
+    def __init__(self, regions: Regions) -> None:
+        self.regions = regions
+        self.numbers: dict[str, int] = {}
+        self.lookup = np.empty((2, 0), np.int64)  # sorted hashes of the names, over their numbers
+        self.extents = np.empty((0, 2), np.int64)  # the least and greatest start seen, by number
+
+    def add(self, names: list[str]) -> list[int]:
+        new = [name for name in dict.fromkeys(names) if name not in self.numbers]
+        for name, number in zip(new, self.regions.contig_ids(new).tolist(), strict=True):
+            self.numbers[name] = number if number >= 0 else len(self.regions.contigs) + len(self.numbers)
+        encoded = [np.frombuffer(bytearray(name.encode(errors="surrogateescape")), np.uint8) for name in new]
+        hashes = np.array([hash_bytes(name, 0, len(name)) for name in encoded], np.uint64).view(np.int64)
+        added = np.stack([hashes, np.array([self.numbers[name] for name in new], np.int64)])[
+            :, np.argsort(hashes)
+        ]
+        places = np.searchsorted(self.lookup[0], added[0])
+        self.lookup = np.ascontiguousarray(np.insert(self.lookup, places, added, axis=1))
+        needed = len(self.regions.contigs) + len(self.numbers)
+        if needed > len(self.extents):
+            self.extents = np.concatenate([self.extents, np.tile([LAST_POSITION, -1], (needed, 1))])
+        return [self.numbers[name] for name in names]
+
+
+def require_common_contig(path: str, found: list[str], regions: Regions) -> None:
+    if found and (regions.contig_ids(found) < 0).all():
+        raise InputError(
+            f"{path}: no contig in common with the regions (the file has {some(found)}; the regions have "
+            f"{some(regions.contigs)}). Use regions made for the same genome and contig names."
+        )
+
+
+class Scan:
+    """One pass over a text file whose first column is the contig. BAM overrides the last few methods."""
+
+    max_record_bytes = MAX_RECORD_BYTES
+
+    def __init__(self, source: Source, regions: Regions, layout: tuple[int, int, int]) -> None:
+        """layout: (kind, start column, end column), as in `kernels.select`."""
+        self.source, self.path, self.regions = source, source.path, regions
+        self.layout = (*layout, source.reach)
+        self.spans = regions.merged(SLACK, SLACK)
+        ends = np.stack([self.spans.start_keys(), pack(self.spans.contig, self.spans.end)])
+        self.targets = np.concatenate([ends, np.full((2, 1), 2**62)], axis=1)
+        self.contigs = Contigs(regions)
+        self.state = np.zeros(select.STATE_SIZE, np.int64)
+        self.state[[select.STOP_CONTIG, BLOCK]] = -1
+        self.buffer, self.out = np.empty(4 * bgzf.MAX_BLOCK_BYTES, np.uint8), np.empty(BATCH_BYTES, np.uint8)
+        self.rows = np.empty((BATCH_RECORDS, 4), np.int64)
+        self.raw, self.raw_start, self.decompressor = np.frombuffer(b"", np.uint8), 0, Decompressor()
+        self.seeks, self.selected = False, 0
+
+    def records(self) -> Iterator[Records]:
+        with files.open_input(self.path) as file:
+            blocks = (
+                bgzf.Blocks(self.path, file) if bgzf.is_bgzf(file.read_at(bgzf.HEADER_BYTES, 0)) else None
+            )
+            index = self._sound_index(blocks) if blocks else None
+            if not index:
+                self.source.account.note("no index, so the whole file was scanned")
+            if blocks and index and blocks.data_end > WHOLE_SCAN_BYTES and self._serves(index):
+                yield from self._visit(blocks, index)
+            else:
+                yield from self._read_all(blocks)
+        yield from self._flush()
+        require_common_contig(self.path, list(self.contigs.numbers), self.regions)
+        self.source.account.dropped["outside the regions"] += int(self.state[select.SEEN]) - self.selected
+        if self.state[select.LONGEST] > self.source.reach and (self.seeks or self.layout[0] == select.SITES):
+            raise ReachExceeded(int(self.state[select.LONGEST]))
+
+    def _serves(self, index: Index) -> bool:
+        """An index on starts alone would hide long rows of a format that has ends."""
+        kind, start_column, end_column, _ = self.layout
+        return kind != select.INTERVAL or end_column == start_column or index.end_column == end_column + 1
+
+    def _read_all(self, blocks: bgzf.Blocks | None) -> Iterator[Records]:
+        self.state[AT], self.state[select.LINE] = self._heading()
+        if blocks:
+            yield from self._follow(blocks)
+            return
+        for piece in bgzf.stream(self.path):
+            self._append(piece)
+            yield from self._pump()
+        yield from self._finish()
+
+    def _visit(self, blocks: bgzf.Blocks, index: Index) -> Iterator[Records]:
+        self.seeks, state = True, self.state
+        for contig, offset, stop_after in self._visits(index):
+            state[select.STOP_CONTIG], state[select.STOP_AFTER] = contig, stop_after
+            block, within, seen = offset >> 16, offset & 0xFFFF, state[select.SEEN]
+            jumps = block > state[BLOCK]
+            if jumps:
+                state[NEXT_BLOCK], state[AT], state[FILLED] = block, within, 0
+            elif block == state[BLOCK]:
+                state[AT] = max(state[AT], state[FILLED] - state[BLOCK_SIZE] + within)
+            try:
+                yield from self._follow(blocks)
+            except bgzf.NoBlockError:
+                raise self._stale(index) from None
+            if jumps and seen == state[select.SEEN] and state[select.CONTIG] != contig:
+                raise self._stale(index)
+
+    def _visits(self, index: Index) -> Iterator[tuple[int, int, int]]:
+        """(contig, virtual offset, last start wanted), in file order."""
+        numbers = self._indexed_contigs(index)
+        look_back = self.source.reach * (self.layout[0] in (select.PATTERN, select.SITES))
+        bounds = np.searchsorted(self.spans.contig, np.arange(len(self.regions.contigs) + 1))
+        for contig, entry in sorted(
+            zip(numbers, index.contigs.values(), strict=True), key=lambda e: e[1].begin
+        ):
+            own = slice(*bounds[contig : contig + 2]) if contig < len(self.regions.contigs) else slice(0)
+            ends = self.spans.end[own]
+            offsets = entry.first_offsets(self.spans.start[own] - look_back, ends)
+            if self.layout[0] == select.PATTERN:  # each contig's first and last index show the numbering
+                offsets = np.concatenate([[entry.begin], offsets, entry.offsets[-1:]])
+                ends = np.concatenate([[-1], ends, [LAST_POSITION]])
+            rising = np.minimum.accumulate(offsets[::-1])[::-1]
+            yield from (
+                (contig, offset, end) for offset, end in zip(rising.tolist(), ends.tolist(), strict=True)
+            )
+
+    def _follow(self, blocks: bgzf.Blocks) -> Iterator[Records]:
+        """Read on from block to block, until the visit or the file is over."""
+        size = blocks.read_ahead
+        while True:
+            offset = int(self.state[NEXT_BLOCK])
+            if offset >= self.raw_start + len(self.raw) or offset < self.raw_start:
+                self._load(blocks, offset, size)
+            status = yield from self._pump()
+            offset = int(self.state[NEXT_BLOCK])
+            if status == select.PASSED:
+                return
+            if status == select.MISLANDED:
+                raise bgzf.NoBlockError(f"{self.path}: the heading does not end with a line.")
+            if offset >= blocks.data_end:
+                yield from self._finish()
+                return
+            if status == select.CORRUPT or (
+                offset == self.raw_start and self._has_room(bgzf.MAX_BLOCK_BYTES)
+            ):
+                raise blocks.fault(offset)
+            self._make_room(bgzf.MAX_BLOCK_BYTES)
+            self._load(blocks, offset, size)
+            size = min(2 * size, bgzf.STREAM_BYTES)
+
+    def _load(self, blocks: bgzf.Blocks, offset: int, size: int) -> None:
+        self.raw, self.raw_start = (
+            np.frombuffer(blocks.file.read_at(size, min(offset, blocks.data_end)), np.uint8),
+            offset,
+        )
+
+    def _pump(self) -> Generator[Records, None, int]:
+        """Run the kernel until it needs more of the file, or the visit is over."""
+        while True:
+            status = select.pump(
+                self.raw,
+                self.raw_start,
+                self.decompressor.address,
+                self.buffer,
+                self.layout,
+                self.contigs.lookup,
+                self.contigs.extents,
+                self.targets,
+                self.out,
+                self.rows,
+                self.state,
+            )
+            if status == select.NEW_CONTIG:
+                name, tab, _ = self._unread().partition(b"\t")
+                if not tab:
+                    raise self._malformed()
+                self.contigs.add([name.decode(errors="surrogateescape")])
+                if len(self.contigs.numbers) > MAX_CONTIGS:
+                    raise InputError(
+                        f"{self.path}: over {MAX_CONTIGS:,} contigs. Check that column 1 is the contig."
+                    )
+            elif status == select.MALFORMED:
+                raise self._malformed()
+            elif status != select.FULL:
+                return status
+            elif self.state[select.ROWS]:
+                yield from self._flush()
+            else:
+                self.out = np.empty(2 * len(self.out), np.uint8)
+
+    def _flush(self) -> Iterator[Records]:
+        rows = self.rows[: self.state[select.ROWS]]
+        if len(rows):
+            rows[:, 3] *= not self.seeks
+            self.selected += len(rows)
+            yield Records(self.path, self.out[: self.state[select.BYTES]], rows)
+        self.state[select.ROWS] = self.state[select.BYTES] = 0
+
+    def _unread(self) -> bytes:
+        return self.buffer[self.state[AT] : self.state[FILLED]][: bgzf.MAX_BLOCK_BYTES].tobytes()
+
+    def _has_room(self, size: int) -> bool:
+        return bool(self.state[FILLED] + size <= len(self.buffer))
+
+    def _make_room(self, size: int) -> None:
+        if self.state[FILLED] > self.max_record_bytes:
+            raise InputError(
+                f"{self.path}: a record is longer than the limit of {self.max_record_bytes:,} bytes. "
+                "Check that the file is of the format that you expect."
+            )
+        if not self._has_room(size):
+            self.buffer = np.resize(self.buffer, min(2 * len(self.buffer), self.max_record_bytes) + size)
+
+    def _append(self, data: bytes) -> None:
+        self._make_room(len(data))
+        self.buffer[self.state[FILLED] :][: len(data)] = np.frombuffer(data, np.uint8)
+        self.state[FILLED] += len(data)
+
+    def _sound_index(self, blocks: bgzf.Blocks) -> Index | None:
+        """The file's index, if it ends where the records do. Timestamps prove nothing."""
+        paths = find_indexes(self.path)
+        if not paths:
+            return None
+        index = read_index(paths[0])
+        offset, skip = (index.end >> 16, index.end & 0xFFFF) if index.contigs else (0, self._heading()[0])
+        rest = b""
+        try:
+            while len(rest) < skip + 64 and offset not in (blocks.data_end, blocks.file.size()):
+                data, offset = blocks.inflate(offset)
+                rest += data
+        except bgzf.NoBlockError:
+            raise self._stale(index) from None
+        if len(rest) < skip or not self._is_past_records(rest[skip:]):
+            raise self._stale(index)
+        return index
+
+    def _stale(self, index: Index) -> InputError:
+        return InputError(
+            f"{self.path}: the index {index.path} does not match the file: it is stale, or the file is "
+            "truncated or corrupt. Check that the file is whole, then index it again."
+        )
+
+    # What follows depends on records being lines.
+
+    def _heading(self) -> tuple[int, int]:
+        """The bytes and lines before the first record."""
+        head = self.source.head
+        return sum(map(len, head.lines[: head.heading_lines])), head.heading_lines
+
+    def _finish(self) -> Iterator[Records]:
+        if self.state[AT] < self.state[FILLED]:
+            self._append(b"\n")
+            yield from self._pump()
+
+    def _malformed(self) -> InputError:
+        line = 0 if self.seeks else self.state[select.LINE] + 1
+        fault = "the coordinates are missing, not whole numbers or reversed"
+        return line_error(self.path, line, self._unread().partition(b"\n")[0], fault)
+
+    def _indexed_contigs(self, index: Index) -> list[int]:
+        return self.contigs.add([index.names[number] for number in index.contigs])
+
+    def _is_past_records(self, rest: bytes) -> bool:
+        return all(not line.strip() or line.startswith(b"#") for line in rest.splitlines())

@@ -1,0 +1,97 @@
+"""What every reader is given, and the account that it keeps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from streamfie import bgzf
+from streamfie.fragments import READS, Fragments
+from streamfie.options import ReadOptions
+from streamfie.regions import Regions
+
+# How far left of a region a row may start, in bases or CpGs, until a longer row is seen.
+FIRST_REACH = 1500
+
+
+class ReachExceeded(Exception):
+    """A row was longer than the look-back. The file must be read again with a longer one."""
+
+    def __init__(self, span: int) -> None:
+        self.span = span
+
+
+@dataclass
+class Account:
+    """Every record that was read is kept, or dropped for a reason."""
+
+    kept: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+@dataclass(frozen=True)
+class Head:
+    """The start of a file, from which its format is recognised."""
+
+    path: str
+
+    @cached_property
+    def data(self) -> bytes:
+        data = bgzf.head(self.path)
+        return data if data.count(b"\n") > 1 or len(data) < 1 << 16 else bgzf.head(self.path, 1 << 24)
+
+    @cached_property
+    def lines(self) -> list[bytes]:
+        lines = self.data.splitlines(keepends=True)
+        return lines if len(self.data) < 1 << 16 or len(lines) == 1 else lines[:-1]
+
+    @cached_property
+    def heading_lines(self) -> int:
+        """Titles, comments and a header: the leading lines in which no field is a number."""
+        for number, line in enumerate(self.lines):
+            fields = line.split(b"\t")
+            if not line.startswith(b"#") and any(field.strip().isdigit() for field in fields[1:]):
+                return number
+        return len(self.lines)
+
+    @cached_property
+    def rows(self) -> list[list[bytes]]:
+        lines = self.lines[self.heading_lines : self.heading_lines + 200]
+        return [line.rstrip(b"\r\n").split(b"\t") for line in lines if line.strip() and line[:1] != b"#"]
+
+    def mostly(self, matches: Callable[[list[bytes]], object]) -> bool:
+        """Whether half of the first rows match, so that one bad row gets an error of its own."""
+        rows = self.rows[:20]
+        return bool(rows) and 2 * sum(bool(matches(row)) for row in rows) >= len(rows)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input file of one sample."""
+
+    head: Head
+    sample: str
+    regions: Regions
+    options: ReadOptions
+    reach: int = FIRST_REACH
+    account: Account = field(default_factory=Account)
+
+    @property
+    def path(self) -> str:
+        return self.head.path
+
+
+@dataclass(frozen=True)
+class Format:
+    """A file format. `read` yields batches by contig, with the sites of each row in order."""
+
+    name: str
+    recognises: Callable[[Head], bool]
+    read: Callable[[Source], Iterator[Fragments]]
+    kind: str = READS
+    counts_cpgs: bool = False  # whether its sites are CpG indices, unless a dictionary is given

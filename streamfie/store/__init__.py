@@ -1,0 +1,168 @@
+"""The store: a Parquet file for each sample. Every change is one atomic write, so it needs no lock."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamfie import files
+from streamfie.errors import InputError, describe
+from streamfie.fragments import Fragments
+from streamfie.regions import Regions
+from streamfie.store import parquet
+from streamfie.store.schema import FORMAT_VERSION, REGIONS, Manifest, Receipt, Record
+
+FORMAT = "streamfie-store"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A sample's rows, as a worker reads them."""
+
+    path: str
+    receipt: Receipt
+
+    def row_groups(self, numbers: Sequence[int] | None = None) -> Iterator[Fragments]:
+        every = range(len(self.receipt.row_groups))
+        return parquet.read_row_groups(self.path, self.receipt, every if numbers is None else numbers)
+
+    def between(self, first_region: int, stop_region: int) -> Fragments:
+        wanted = [
+            i
+            for i, (first, stop, *_) in enumerate(self.receipt.row_groups)
+            if first < stop_region and stop > first_region
+        ]
+        return Fragments.concat([rows.between(first_region, stop_region) for rows in self.row_groups(wanted)])
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All that the store knows of one sample."""
+
+    record: Record
+    stored: Stored | None
+
+    @property
+    def name(self) -> str:
+        return self.record.sample
+
+
+def key_of(sample: str) -> str:
+    """A safe file name, distinct even where letter case is ignored."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', sample)[:40].strip('_') or 'sample'}-{files.digest(sample)[:16]}"
+
+
+@dataclass(frozen=True)
+class Store:
+    path: str
+
+    @staticmethod
+    def open(path: files.PathLike, create: bool = False) -> "Store":
+        store = Store(files.absolute(path))
+        manifest_path = files.join(store.path, "manifest.json")
+        if create and not any(not name.startswith(".") for name in files.list_folder(store.path)):
+            files.write_bytes(manifest_path, files.json_bytes(asdict(Manifest(FORMAT, FORMAT_VERSION))))
+        manifest = files.read_json(manifest_path) if files.exists(manifest_path) else None
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            remedy = (
+                "Name a new or empty folder."
+                if create
+                else "Check the path, or make it with `streamfie ingest`."
+            )
+            raise InputError(f"{store.path} is not a streamfie store. {remedy}")
+        if manifest.get("format_version") != FORMAT_VERSION:
+            raise InputError(
+                f"{store.path} has store format {manifest.get('format_version')}, and this release reads "
+                f"format {FORMAT_VERSION}. Upgrade streamfie."
+            )
+        return store
+
+    def data_path(self, sample: str) -> str:
+        return files.join(self.path, "fragments", key_of(sample) + ".parquet")
+
+    def record_path(self, sample: str) -> str:
+        return files.join(self.path, "samples", key_of(sample) + ".json")
+
+    @property
+    def regions_path(self) -> str:
+        return files.join(self.path, "regions.parquet")
+
+    def regions(self) -> Regions | None:
+        if not files.exists(self.regions_path):
+            return None
+        try:
+            table = pq.ParquetFile(
+                pa.BufferReader(files.read_bytes(self.regions_path)), page_checksum_verification=True
+            ).read(use_threads=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.regions_path} is damaged ({error}). Delete it and run the ingest again."
+            ) from error
+        return regions_from_arrow(table)
+
+    def write_regions(self, regions: Regions) -> None:
+        with files.replacing(self.regions_path) as partial:
+            pq.write_table(regions_to_arrow(regions), partial, write_page_checksum=True)
+
+    def write_record(self, record: Record) -> None:
+        files.write_bytes(self.record_path(record.sample), files.json_bytes(asdict(record)))
+
+    def entries(self) -> dict[str, Entry]:
+        """Every sample, in order of name."""
+        data, records = (
+            {
+                name.removesuffix(suffix)
+                for name in files.list_folder(files.join(self.path, folder))
+                if name.endswith(suffix) and name[0] != "."
+            }
+            for folder, suffix in (("fragments", ".parquet"), ("samples", ".json"))
+        )
+        with ThreadPoolExecutor(1) as pool:
+            found = list(pool.map(lambda key: self._entry(key, key in data, key in records), data | records))
+        return {
+            entry.name: entry
+            for entry in sorted(filter(None, found), key=lambda entry: natural_order(entry.name))
+        }
+
+    def _entry(self, key: str, has_data: bool, has_record: bool) -> Entry | None:
+        record = (
+            Record(**files.read_json(files.join(self.path, "samples", key + ".json"))) if has_record else None
+        )
+        path = files.join(self.path, "fragments", key + ".parquet")
+        if record and not has_data:
+            lost = f"{path} is missing. Ingest the sample again."
+            return Entry(Record(record.sample, record.metadata, record.failure or lost), None)
+        try:
+            stored = Stored(path, parquet.read_receipt(path))
+        except InputError as error:
+            return Entry(
+                Record(record.sample if record else key, record.metadata if record else {}, describe(error)),
+                None,
+            )
+        return Entry(record or Record(stored.receipt.sample), stored)
+
+
+def natural_order(name: str) -> tuple[list[str], str]:
+    """Sorts s2 before s10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)], name
+
+
+def regions_to_arrow(regions: Regions) -> pa.Table:
+    numbers = (regions.start, regions.end, regions.start_cpg, regions.end_cpg)
+    columns = [
+        parquet.to_arrow(np.arange(len(regions), dtype=np.int32)),
+        pa.array(regions.names()),
+        *map(parquet.to_arrow, numbers),
+    ]
+    return pa.Table.from_arrays(columns, schema=REGIONS)
+
+
+def regions_from_arrow(table: pa.Table) -> Regions:
+    names = table["contig"].to_pylist()
+    numbers = {name: i for i, name in enumerate(dict.fromkeys(names))}
+    columns = (table[name].to_numpy().copy() for name in ("start", "end", "start_cpg", "end_cpg"))
+    return Regions(tuple(numbers), np.array([numbers[name] for name in names], np.int64), *columns)

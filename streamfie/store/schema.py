@@ -1,0 +1,62 @@
+"""What a store holds. `schemas/` is generated from these declarations."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+RECEIPT_KEY = b"streamfie.receipt"
+
+FRAGMENTS = pa.schema(
+    [
+        pa.field("sample", pa.string(), nullable=False),
+        pa.field("region", pa.int32(), nullable=False),
+        pa.field("sites", pa.list_(pa.field("element", pa.int32(), nullable=False)), nullable=False),
+        pa.field("pattern", pa.string(), nullable=False),
+        pa.field("count", pa.float64(), nullable=False),
+    ]
+)
+
+REGIONS = pa.schema(
+    [
+        pa.field("region", pa.int32(), nullable=False),
+        pa.field("contig", pa.string(), nullable=False),
+        *(pa.field(name, pa.int64(), nullable=False) for name in ("start", "end", "start_cpg", "end_cpg")),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """manifest.json: marks a folder as a store."""
+
+    format: str
+    format_version: int
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """In the footer of a sample's Parquet file, so that data and receipt are committed as one."""
+
+    sample: str
+    inputs: dict[str, str]  # fingerprints of what the rows depend on: files, regions, options, release
+    paths: list[str]
+    formats: list[str]
+    kind: str
+    coordinates: str
+    kept: int  # records with a call in a region
+    dropped: dict[str, int]  # all other records that were read, by reason
+    fragments: float  # after joining mates, once for each region reached
+    regions_covered: int
+    notes: list[str]
+    row_groups: list[list[int]]  # first region, region after the last, rows, sites
+
+
+@dataclass(frozen=True)
+class Record:
+    """samples/KEY.json: what the latest ingest knew of a sample."""
+
+    sample: str
+    metadata: dict[str, str] = field(default_factory=dict)
+    failure: str = ""
+    input_missing: bool = False

@@ -1,0 +1,1 @@
+"""What the commands do. Each function here is also the Python API."""
