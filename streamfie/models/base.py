@@ -1,0 +1,106 @@
+"""What a model is: it turns a run of regions into a block, and a block into additive statistics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.fragments import Fragments
+from streamfie.options import FitOptions
+from streamfie.regions import Regions
+
+# Rates stay this far from 0 and 1.
+EDGE = 1e-10
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Sums over regions, with the samples on the first axis."""
+
+    fragments: np.ndarray
+    weight: np.ndarray  # observations C: fragments, or calls for the count models
+    log_likelihood: np.ndarray
+    gradient: np.ndarray  # of the log-likelihood in the proportions
+    curvature: np.ndarray | None  # minus its Hessian
+    log_prior: float = 0.0  # the atlas's own likelihood, where it is re-estimated
+
+    @property
+    def objective(self) -> float:
+        return float(self.log_likelihood.sum()) + self.log_prior
+
+    @property
+    def gap(self) -> np.ndarray:
+        """C·log(max g): a bound on the log-likelihood that other proportions could still gain."""
+        return self.weight * np.log(self.gradient.max(axis=1) / self.weight)
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        return Statistics(
+            self.fragments + other.fragments,
+            self.weight + other.weight,
+            self.log_likelihood + other.log_likelihood,
+            self.gradient + other.gradient,
+            None if self.curvature is None else self.curvature + other.curvature,
+            self.log_prior + other.log_prior,
+        )
+
+
+def stacked(samples: Sequence[Statistics]) -> Statistics:
+    """Several samples' statistics as one."""
+    names = ("fragments", "weight", "log_likelihood", "gradient")
+    curvatures = [sample.curvature for sample in samples if sample.curvature is not None]
+    fragments, weight, log_likelihood, gradient = (
+        np.concatenate([getattr(sample, name) for sample in samples]) for name in names
+    )
+    return Statistics(
+        fragments, weight, log_likelihood, gradient, np.concatenate(curvatures) if curvatures else None
+    )
+
+
+class Block(ABC):
+    """A run of regions for a batch of samples, ready for any number of E-steps."""
+
+    @abstractmethod
+    def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
+        """proportions: (samples, cell types). rates: the present β, for models that re-estimate it."""
+
+
+class Model(ABC):
+    """A model bound to an atlas and to a store's regions."""
+
+    name: ClassVar[str]
+    part: ClassVar[str]  # the part of an atlas that it needs
+    needs_reads: ClassVar[bool] = True
+    learns_atlas: ClassVar[bool] = False
+    used: np.ndarray  # which of the store's regions the atlas covers
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        self.cell_types = atlas.cell_types
+        self.min_cpgs = options.min_cpgs or 1
+
+    @classmethod
+    def serves(cls, atlas: Atlas) -> bool:
+        if cls.part == "counts" and cls.needs_reads and atlas.counts and atlas.counts.is_summed:
+            return False
+        return getattr(atlas, cls.part) is not None
+
+    @abstractmethod
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
+        """Each sample's stored rows for a run of regions, made ready."""
+
+    def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
+        """About how much memory a block of so many stored rows and sites keeps."""
+        return rows * (4 * padded_width(len(self.cell_types)) + 16)
+
+
+def padded_width(columns: int) -> int:
+    """Whole vectors are quicker than a remainder."""
+    return -(-columns // 8) * 8
+
+
+def padded(values: np.ndarray) -> np.ndarray:
+    out = np.zeros((*values.shape[:-1], padded_width(values.shape[-1])))
+    out[..., : values.shape[-1]] = values
+    return out

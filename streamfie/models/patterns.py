@@ -1,0 +1,61 @@
+"""The E-step of every read-level model. Models differ only in how they fill the likelihoods."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.kernels import likelihood as kernels
+from streamfie.models.base import Block, Statistics, padded, padded_width
+from streamfie.models.slots import Located
+
+
+def call_chances(rates: np.ndarray) -> np.ndarray:
+    """(slots, columns) rates as a table of the chance of each code."""
+    chances = np.zeros((len(rates), 2, padded_width(rates.shape[1])))
+    chances[:, 0, : rates.shape[1]], chances[:, 1, : rates.shape[1]] = 1 - rates, rates
+    return chances.reshape(-1, chances.shape[2])
+
+
+@dataclass(frozen=True)
+class Patterns(Block):
+    """One sample's likelihoods L[pattern, cell type], each row scaled to sum to 1."""
+
+    likelihoods: np.ndarray
+    counts: np.ndarray
+    regions: np.ndarray
+    rows: np.ndarray  # of the batch that they came from
+    log_scale: float  # what the scaling took out of the log-likelihood
+
+    @staticmethod
+    def independent(located: Located, chances: np.ndarray, dtype: type = np.float32) -> "Patterns":
+        """Calls are independent given the column."""
+        out: np.ndarray = np.empty((len(located.rows), chances.shape[1]), dtype)
+        scales = located.counts.copy()
+        log_scale = kernels.multiply_calls(
+            located.offsets, located.codes, chances, np.empty(out.shape[1]), out, scales
+        )
+        return Patterns(
+            out, located.counts, located.regions, located.rows, log_scale + located.counts @ np.log(scales)
+        )
+
+    def mixed(self, weights: np.ndarray) -> "Patterns":
+        """Take the columns as states, on which cell types put the weights (regions, states, cell types)."""
+        out, scales = np.empty((len(self.counts), weights.shape[2]), np.float32), np.empty(len(self.counts))
+        kernels.mix_states(self.likelihoods, self.regions, weights, np.empty(out.shape[1]), out, scales)
+        return Patterns(
+            out, self.counts, self.regions, self.rows, self.log_scale + self.counts @ np.log(scales)
+        )
+
+    def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
+        n_types, (n_rows, width) = proportions.shape[1], self.likelihoods.shape
+        evidence, gradient = np.empty(n_rows), np.zeros(width)
+        scores = np.empty((n_rows if curvature else 0, width), np.float32)
+        kernels.e_step(self.likelihoods, self.counts, padded(proportions[0]), evidence, gradient, scores)
+        gradient, total = gradient[:n_types], self.counts.sum(keepdims=True)
+        hessian = None
+        if curvature:
+            # Centred scores keep their small differences in single precision; the centre is put back here.
+            centred = (scores.T @ scores)[:n_types, :n_types]
+            hessian = (centred + (gradient[:, None] + gradient - total))[None]
+        log_likelihood = self.log_scale + self.counts @ np.log(evidence, out=evidence)
+        return Statistics(total, total, np.array([log_likelihood]), gradient[None], hessian)

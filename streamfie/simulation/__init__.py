@@ -1,0 +1,1 @@
+"""Simulated genomes, cell types and reads, with a known truth."""

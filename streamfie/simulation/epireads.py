@@ -1,0 +1,48 @@
+"""Write fragments as indexed merged epireads, with their origin in column 11."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pysam
+
+from streamfie import bgzf, files
+from streamfie.simulation.world import Reads
+
+
+def write_epireads(
+    path: str, batches: Iterable[Reads], contigs: Sequence[str], cell_types: Sequence[str]
+) -> None:
+    with files.replacing(path + ".tbi") as index, files.replacing(path) as partial:
+        with open(partial, "wb") as file:
+            bgzf.write(file, _lines(batches, contigs, cell_types))
+        pysam.tabix_index(partial, preset="bed", index=index, force=True)
+
+
+def _lines(
+    batches: Iterable[Reads], contigs: Sequence[str], cell_types: Sequence[str]
+) -> Iterator[memoryview]:
+    written = 0
+    for reads in batches:
+        rows = reads.fragments
+        if not len(rows):
+            continue
+        offsets, sites = rows.offsets.astype(np.int32), pa.array(rows.sites).cast(pa.string())
+        numbers = pa.array(np.arange(written, written + len(rows))).cast(pa.string())
+        lines = pc.binary_join_element_wise(
+            pa.array(contigs).take(rows.groups),
+            sites.take(offsets[:-1]),
+            sites.take(offsets[1:] - 1),
+            pc.binary_join_element_wise("read", numbers, ""),
+            "1\t+",
+            pc.binary_join(pa.ListArray.from_arrays(offsets, sites), ","),
+            pa.Array.from_buffers(
+                pa.string(), len(rows), [None, pa.py_buffer(offsets), pa.py_buffer(rows.calls)]
+            ),
+            ".\t.",
+            pa.array([name + "\n" for name in cell_types]).take(reads.origins),
+            "\t",
+        )
+        written += len(rows)
+        yield memoryview(lines.buffers()[2])[: np.frombuffer(lines.buffers()[1], np.int32)[len(rows)]]
