@@ -1,0 +1,149 @@
+"""streamfie beside its peers and floors, as whole processes in one run.
+
+    python scripts/benchmark_peers.py WORK_DIR [CHECK ...] [--deconvolution PROGRAM]
+
+Peers are installed by you, outside this project. A check whose peer is not given times streamfie alone.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+from timing import SHARED, fresh, in_parallel, sheet_of, simulated, streamfie, timed
+
+LOYFER = SHARED / "loyfer_odd"
+COHORT = ("--samples", 4, "--cell-types", 31, "--markers", 7500, "--depth", 30.8, "--atlas-depth", 60)
+GENOME = ("--samples", 4, "--cell-types", 31, "--markers", 800, "--spacing", 37000, "--genome-wide")
+
+
+def reads_of(folder):
+    return sorted((folder / "reads").glob("*.gz"))
+
+
+def run_deconvolution(program, work, model, updates, *atlas):
+    return timed(
+        program, "--model", model, *atlas, "-m", LOYFER / "mixture.epiread.gz", "--cpg_coordinates", LOYFER / "cpgs.bed.gz",
+        "-i", LOYFER / "regions.bed", "-b", "--epiformat", "old_epiread_A", "--num_iterations", updates,
+        "--stop_criterion", 1e-7, "--random_restarts", 1, "--outfile", work / "peer.txt",
+    ).seconds  # fmt: skip
+
+
+def ingest_loyfer(work):
+    return streamfie(
+        "ingest",
+        LOYFER / "mixture.epiread.gz",
+        "--regions",
+        LOYFER / "regions.bed",
+        "--store",
+        fresh(work / "loyfer"),
+    )
+
+
+def fit(store, atlas, *options):
+    return streamfie(
+        "fit", "--store", store, "--atlas", atlas, "--out", fresh(store.parent / "out"), *options
+    )
+
+
+def one_sample(work, peers):
+    """Ingest and fit of the real sample, against deconvolution_models."""
+    runs = [
+        ingest_loyfer(work).seconds
+        + fit(work / "loyfer", LOYFER / "atlas.tsv", "--model", "celfie-ish").seconds
+        for _ in range(5)
+    ]
+    ours = np.median(runs)
+    print(f"streamfie {ours:.2f} s (median of 5)")
+    if peers.deconvolution:
+        theirs = run_deconvolution(peers.deconvolution, work, "celfie-ish", 10000, "-a", LOYFER / "atlas.tsv")
+        print(f"deconvolution_models {theirs:.1f} s: {theirs / ours:.0f} times")
+
+
+def ingest(work, _):
+    """100 genome-wide 30x epireads, against tabix printing the same regions."""
+    cohort = simulated(work / "genome", *GENOME)
+    sheet = sheet_of(work / "sheet.tsv", reads_of(cohort), 100)
+    ours = streamfie(
+        "ingest", "--samples", sheet, "--regions", cohort / "regions.bed", "--store", fresh(work / "store")
+    )
+    theirs = in_parallel(["tabix", "-R", cohort / "regions.bed"], reads_of(cohort) * 25, work)
+    print(f"streamfie {ours}; tabix {theirs.seconds:.2f} s: {theirs.seconds / ours.seconds:.2f} times")
+
+
+def plain_em_update():
+    likelihoods, proportions = np.random.default_rng(0).random((600_000, 31)), np.full(31, 1 / 31)
+    seconds = []
+    with threadpool_limits(1):
+        for _ in range(20):
+            began = time.perf_counter()
+            proportions = proportions * (likelihoods.T @ (1 / (likelihoods @ proportions))) / len(likelihoods)
+            seconds.append(time.perf_counter() - began)
+    return np.median(seconds)
+
+
+def stored_cohort(work, samples):
+    cohort, store = simulated(work / "cohort", *COHORT), work / f"store{samples}"
+    sheet = sheet_of(work / "sheet.tsv", reads_of(cohort), samples)
+    streamfie("ingest", "--samples", sheet, "--regions", cohort / "regions.bed", "--store", store)
+    return store, cohort / "atlas.tsv"
+
+
+def cohort(work, _):
+    """Converged fits of 120 and 12 samples of 600,000 fragments, against plain EM updates."""
+    large, small = (fit(*stored_cohort(work, samples), "--model", "celfie-ish") for samples in (120, 12))
+    update = plain_em_update()
+    print(
+        f"120 samples {large}: {large.seconds / 120 / update:.1f} updates of {update * 1000:.1f} ms a sample"
+    )
+    print(f"12 samples {small}: the peak grows {large.peak_mib / small.peak_mib:.2f} times")
+
+
+def deep(work, _):
+    """One sample of 20 million fragments with --memory 1GB."""
+    options = (
+        "--samples",
+        1,
+        "--cell-types",
+        31,
+        "--markers",
+        7500,
+        "--depth",
+        1000,
+        "--marker-cpgs",
+        16,
+        "--cpg-gap",
+        20,
+    )
+    cohort, store = simulated(work / "deep", *options), fresh(work / "store")
+    print(
+        "ingest",
+        streamfie(
+            "ingest",
+            *reads_of(cohort),
+            "--regions",
+            cohort / "regions.bed",
+            "--store",
+            store,
+            "--memory",
+            "1GB",
+        ),
+    )
+    print("fit", fit(store, cohort / "atlas.tsv", "--model", "celfie-ish", "--memory", "1GB"))
+    print((work / "out" / "samples.tsv").read_text())
+
+
+CHECKS = {check.__name__: check for check in (one_sample, ingest, cohort, deep)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", type=lambda path: Path(path).resolve())
+    parser.add_argument("checks", nargs="*", help=", ".join(CHECKS))
+    parser.add_argument("--deconvolution", help="deconvolution_models' program")
+    arguments = parser.parse_args()
+    arguments.work.mkdir(exist_ok=True)
+    streamfie("demo", fresh(arguments.work / "demo"))  # compiles the kernels
+    for name in arguments.checks or CHECKS:
+        print(f"== {name}: {CHECKS[name].__doc__}", flush=True)
+        CHECKS[name](arguments.work, arguments)

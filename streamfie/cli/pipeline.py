@@ -1,0 +1,39 @@
+"""The commands of the main job."""
+
+from typing import Any
+
+import click
+
+import streamfie
+from streamfie.cli import show
+from streamfie.cli.flags import exit_status, path, with_options
+from streamfie.options import Compute, FitOptions, ReadOptions
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="[FILE]...")
+@path("--samples", "Sample sheet with the columns sample and path.", "SHEET", required=False)
+@path("--regions", "BED file, marker table or atlas.", "FILE")
+@path("--store", "Store to make or add to.")
+@with_options(options=ReadOptions, compute=Compute)
+def ingest(**given: Any) -> int:
+    """Read the samples' marker regions into a store."""
+    done = streamfie.ingest(**given)
+    show.ingested(done)
+    return exit_status(len(done.read) + len(done.unchanged), len(done.failed))
+
+
+@click.command()
+@path("--store", "Store made by ingest.")
+@path("--atlas", "streamfie's own atlas, or a published table.")
+@path("--thetas", "Thetas, with an Epistate lambdas table as the atlas.", "FILE", required=False)
+@path("--out", "Folder for the results.", "DIR")
+@with_options(options=FitOptions, compute=Compute)
+def fit(**given: Any) -> int:
+    """Estimate the proportions of every sample in a store."""
+    results = streamfie.fit(**given)
+    show.fitted(results, given["out"])
+    return exit_status(len(results.fitted), len(results.failed))
+
+
+COMMANDS = (ingest, fit)

@@ -1,0 +1,41 @@
+"""What the commands print."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from streamfie.progress import log
+
+if TYPE_CHECKING:
+    from streamfie.results import Results
+    from streamfie.workflows.ingest import Ingested
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def ingested(done: "Ingested") -> None:
+    log.info(
+        "%d read, %d unchanged, %d failed; the store is %s",
+        len(done.read),
+        len(done.unchanged),
+        len(done.failed),
+        done.store,
+    )
+
+
+def fitted(results: "Results", out: str) -> None:
+    for estimate in results.failed:
+        log.error("%s failed: %s", estimate.sample, estimate.message)
+    log.info(
+        "Model %s: %d fitted, %d failed; the results are in %s",
+        results.run.model,
+        len(results.fitted),
+        len(results.failed),
+        out,
+    )

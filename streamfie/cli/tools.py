@@ -1,0 +1,54 @@
+"""Commands for trying and testing."""
+
+import csv
+import os
+from typing import Any
+
+import click
+
+import streamfie
+from streamfie.cli import show
+from streamfie.cli.flags import path, with_options
+from streamfie.options import Compute, SimulationOptions
+from streamfie.progress import log
+
+
+@click.command()
+@path("--out", "Folder for the cohort.", "DIR")
+@with_options(options=SimulationOptions, compute=Compute)
+def simulate(**given: Any) -> None:
+    """Write a cohort of indexed epireads, with its atlas and truth."""
+    streamfie.simulate(**given)
+    log.info("Wrote samples.tsv, reads/, regions.bed, cpgs.bed, atlas.tsv and truth.tsv to %s", given["out"])
+
+
+@click.command()
+@click.argument("folder", default="demo")
+@with_options(compute=Compute)
+def demo(folder: str, compute: Compute) -> None:
+    """Simulate, ingest and fit a small cohort in FOLDER, and show estimate beside truth."""
+    sheet, regions, atlas, truth, store, out = (
+        os.path.join(folder, name)
+        for name in ("samples.tsv", "regions.bed", "atlas.tsv", "truth.tsv", "store", "results")
+    )
+    if os.path.isdir(folder) and os.listdir(folder) and not os.path.exists(truth):
+        raise click.UsageError(f"{folder} holds other files. Name a new folder.")
+    streamfie.simulate(folder, compute=compute)
+    streamfie.ingest(samples=sheet, regions=regions, store=store, compute=compute)
+    results = streamfie.fit(store=store, atlas=atlas, out=out, compute=compute)
+    first = results.fitted[0]
+    with open(truth, encoding="utf-8") as file:
+        shares = [
+            float(row["proportion"])
+            for row in csv.DictReader(file, delimiter="\t")
+            if row["sample"] == first.sample
+        ]
+    rows = zip(results.run.cell_types, first.proportion, shares, strict=True)
+    show.table(
+        [first.sample, "estimate", "truth"],
+        [(name, f"{share:.4f}", f"{true:.4f}") for name, share, true in rows],
+    )
+    log.info("All %d samples are in %s", len(results.fitted), out)
+
+
+COMMANDS = (simulate, demo)

@@ -1,0 +1,70 @@
+import contextlib
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import streamfie
+from streamfie import cli
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Run the command line in this process, and check its exit status."""
+
+    def run(*arguments, status=0):
+        out, err = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            outcome = Outcome(cli.run([str(argument) for argument in arguments]), "", "")
+        outcome.out, outcome.err = out.getvalue(), err.getvalue()
+        assert outcome.status == status, outcome.err
+        assert "Traceback" not in outcome.err and "unexpected" not in outcome.err, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the real test data (../shared/data) is absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """Four simulated samples and their store. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("cohort")
+    streamfie.simulate(
+        folder, streamfie.SimulationOptions(cell_types=5, markers=450, depth=10, atlas_depth=60)
+    )
+    streamfie.ingest(samples=folder / "samples.tsv", regions=folder / "regions.bed", store=folder / "store")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def loyfer(shared, tmp_path_factory):
+    """The real mixture's folder, and its store."""
+    folder, store = shared / "loyfer_odd", tmp_path_factory.mktemp("loyfer")
+    streamfie.ingest(folder / "mixture.epiread.gz", regions=folder / "regions.bed", store=store)
+    return folder, store
+
+
+@pytest.fixture(params=["indexed", "scanned"])
+def both_ways(request, monkeypatch):
+    """Small files are scanned whole by default; this also sends them through their index."""
+    if request.param == "indexed":
+        monkeypatch.setattr("streamfie.readers.scan.WHOLE_SCAN_BYTES", 0)
