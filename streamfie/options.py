@@ -24,8 +24,8 @@ class Options:
             name = declared.name.replace("_", "-")
             if isinstance(value, os.PathLike):
                 object.__setattr__(self, declared.name, os.fspath(value))
-            elif isinstance(value, list):
-                object.__setattr__(self, declared.name, tuple(value))
+            elif isinstance(declared.default, tuple):
+                object.__setattr__(self, declared.name, (value,) if isinstance(value, str) else tuple(value))
             elif value is None:
                 continue
             elif "choices" in limits and value not in limits["choices"]:
@@ -97,7 +97,17 @@ class FitOptions(Options):
     min_cpgs: int | None = option(
         None, "Use only fragments with this many calls. [default: 1; 4 for uxm]", "N", least=1
     )
+    joint: bool = option(False, "Re-estimate one atlas from all the samples together.")
+    unknowns: int = option(0, "Cell types to learn from the cohort; implies --joint.", "K", least=0, most=50)
+    restarts: int = option(4, "Random starts to try with --unknowns.", "N", least=1, most=1000)
+    cell_types: tuple[str, ...] = option((), "Fit only these cell types.", "A,B")
+    exclude: tuple[str, ...] = option((), "Leave these cell types out.", "A,B")
+    group: tuple[str, ...] = option((), "Report the sum of some cell types; may be repeated.", "NAME=A,B")
     seed: int = option(0, "Seed for random starts.", "N", least=0)
+
+    @property
+    def is_joint(self) -> bool:
+        return self.joint or self.unknowns > 0
 
 
 MIXTURES = ("uniform", "sparse", "plasma")

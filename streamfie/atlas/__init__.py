@@ -47,6 +47,17 @@ class Classes:
     min_cpgs: int = 4
     depth: np.ndarray | None = None  # fragments behind each fraction; published tables omit it
 
+    def take(self, rows: np.ndarray) -> "Classes":
+        depth = None if self.depth is None else self.depth[rows]
+        return Classes(
+            self.markers.take(rows),
+            self.fractions[rows],
+            self.is_m_class[rows],
+            self.targets[rows],
+            self.min_cpgs,
+            depth,
+        )
+
 
 @dataclass(frozen=True)
 class Atlas:

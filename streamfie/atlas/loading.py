@@ -32,7 +32,11 @@ def read_regions(source: files.PathLike) -> Regions:
     found, _ = regions.from_table(
         tables.read(replace(layout, text_columns=coordinates[:1], only_columns=only, is_ragged=True))
     )
-    if published.is_per_cpg_atlas(layout) and pairs.second_coordinates(layout) is None:
+    if (
+        pairs.has_roles(layout.header[3:])
+        and pairs.has_single_cpgs(layout)
+        and pairs.second_coordinates(layout) is None
+    ):
         found = published.markers_of_cpgs(found)
     if len(found) > MAX_REGIONS:
         raise InputError(

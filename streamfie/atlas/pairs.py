@@ -34,6 +34,12 @@ def has_roles(names: Sequence[str]) -> bool:
     return len(names) > 1 and all(map(_ROLE.fullmatch, names))
 
 
+def has_single_cpgs(layout: Layout) -> bool:
+    """Whether the first rows are CpGs, and not windows."""
+    places = ([re.sub(r"\D", "", re.sub(r"\.0*$", "", cell)) for cell in row[1:3]] for row in layout.rows)
+    return all(int(end) - int(start) <= 2 for start, end in places if start and end)
+
+
 def find_pairs(layout: Layout, columns: Sequence[int]) -> Pairs:
     """Each name's (methylated, depth) columns: by their suffixes if all have one, else by position."""
     names = [layout.header[column] for column in columns]
@@ -96,7 +102,7 @@ def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs)
     for column, (name, pair) in enumerate(pairs.items()):
         methylated[column], depth[column] = pair_values(table, name, pair)
     counts = Counts(
-        loci, by_region(table, loci, places, methylated.T), by_region(table, loci, places, depth.T)
+        loci, *(by_region(table, loci, places, np.ascontiguousarray(v.T)) for v in (methylated, depth))
     )
     if not counts.is_summed and (np.diff(loci.start_keys()) == 0).any():
         raise InputError(

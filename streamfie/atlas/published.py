@@ -40,13 +40,6 @@ def read(path: str, thetas: str | None) -> Atlas:
     return _counts(layout, second)
 
 
-def is_per_cpg_atlas(layout: Layout) -> bool:
-    is_narrow = all(
-        row[1].isdecimal() and row[2].isdecimal() and int(row[2]) - int(row[1]) <= 2 for row in layout.rows
-    )
-    return pairs.has_roles(layout.header[3:]) and is_narrow
-
-
 def markers_of_cpgs(loci: Regions) -> Regions:
     are_indices = len(loci) > 1 and np.mean(np.diff(loci.start) == 1) > 0.5
     return loci.merged(gap=0 if are_indices else MARKER_GAP)

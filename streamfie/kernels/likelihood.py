@@ -169,3 +169,34 @@ def add_expected_calls(
             total = out[codes[call]]
             for column in range(len(posterior)):
                 total[column] += posterior[column]
+
+
+@vector_kernel
+def count_ratios(
+    methylated: np.ndarray, unmethylated: np.ndarray, rate: np.ndarray, high: np.ndarray, low: np.ndarray
+) -> None:
+    """The E-step of the count models: each count over its evidence, given the mixture's rates."""
+    for i in range(len(rate)):
+        high[i] = methylated[i] / rate[i]
+        low[i] = unmethylated[i] / (1 - rate[i])
+
+
+@vector_kernel
+def count_scores(
+    high: np.ndarray, low: np.ndarray, rate: np.ndarray, rates: np.ndarray, scores: np.ndarray
+) -> None:
+    """One sample's centred scores, a row for each site: their cross product gives the curvature."""
+    for site in range(len(rate)):
+        root = np.sqrt(high[site] / rate[site] + low[site] / (1 - rate[site]))
+        own, score = rates[site], scores[site]
+        for column in range(len(own)):
+            score[column] = root * (own[column] - rate[site])
+
+
+@kernel
+def add_calls(
+    offsets: np.ndarray, codes: np.ndarray, counts: np.ndarray, first_code: int, totals: np.ndarray
+) -> None:
+    for row in range(len(counts)):
+        for call in range(offsets[row], offsets[row + 1]):
+            totals[codes[call] - first_code] += counts[row]

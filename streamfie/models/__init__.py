@@ -2,11 +2,12 @@
 
 from streamfie.atlas import Atlas
 from streamfie.errors import InputError, unknown_name
-from streamfie.models import celfie_ish
+from streamfie.models import celfie, celfie_ish, epistate, least_squares, reatlas, uxm
 from streamfie.models.base import Model
 
+_MODULES = (celfie_ish, epistate, reatlas, celfie, uxm, least_squares)
 # The first that an atlas serves is the default.
-MODELS: dict[str, type[Model]] = {model.name: model for module in (celfie_ish,) for model in module.MODELS}
+MODELS: dict[str, type[Model]] = {model.name: model for module in _MODULES for model in module.MODELS}
 
 
 def model_named(name: str) -> type[Model]:
@@ -29,10 +30,12 @@ def choose(name: str | None, atlas: Atlas, has_reads: bool, joint: bool) -> type
         return model
     if model and not model.serves(atlas):
         fault = f"{model.name} cannot use this atlas"
-    elif not has_reads:
+    elif not has_reads and (model.needs_reads if model else not joint):
         fault = f"the store holds counts, not reads, which {model.name if model else 'this atlas'} needs"
+    elif model and not model.learns_atlas:
+        fault = f"{model.name} does not re-estimate the atlas, as --joint and --unknowns need"
     else:
-        fault = "this atlas has no counts to re-estimate in a joint fit"
+        fault = "this atlas has no counts for --joint or --unknowns to re-estimate"
     raise InputError(
         f"{fault}. "
         + (f"These models can be used: {', '.join(able)}." if able else "Use an atlas of per-CpG counts.")

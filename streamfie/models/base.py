@@ -18,13 +18,14 @@ EDGE = 1e-10
 
 @dataclass(frozen=True)
 class Statistics:
-    """Sums over regions, with the samples on the first axis."""
+    """Sums over regions, with the samples on the first axis. L is a likelihood, and e = L·α its evidence."""
 
     fragments: np.ndarray
+    covered: np.ndarray  # regions with a call that the model used
     weight: np.ndarray  # observations C: fragments, or calls for the count models
     log_likelihood: np.ndarray
-    gradient: np.ndarray  # of the log-likelihood in the proportions
-    curvature: np.ndarray | None  # minus its Hessian
+    gradient: np.ndarray  # Σ L / e
+    curvature: np.ndarray | None  # Σ (L / e − 1)(L / e − 1)ᵀ; centred, so that single precision will do
     log_prior: float = 0.0  # the atlas's own likelihood, where it is re-estimated
 
     @property
@@ -39,6 +40,7 @@ class Statistics:
     def __add__(self, other: "Statistics") -> "Statistics":
         return Statistics(
             self.fragments + other.fragments,
+            self.covered + other.covered,
             self.weight + other.weight,
             self.log_likelihood + other.log_likelihood,
             self.gradient + other.gradient,
@@ -49,14 +51,10 @@ class Statistics:
 
 def stacked(samples: Sequence[Statistics]) -> Statistics:
     """Several samples' statistics as one."""
-    names = ("fragments", "weight", "log_likelihood", "gradient")
+    names = ("fragments", "covered", "weight", "log_likelihood", "gradient")
+    columns = {name: np.concatenate([getattr(sample, name) for sample in samples]) for name in names}
     curvatures = [sample.curvature for sample in samples if sample.curvature is not None]
-    fragments, weight, log_likelihood, gradient = (
-        np.concatenate([getattr(sample, name) for sample in samples]) for name in names
-    )
-    return Statistics(
-        fragments, weight, log_likelihood, gradient, np.concatenate(curvatures) if curvatures else None
-    )
+    return Statistics(**columns, curvature=np.concatenate(curvatures) if curvatures else None, log_prior=0.0)
 
 
 class Block(ABC):
@@ -74,6 +72,8 @@ class Model(ABC):
     part: ClassVar[str]  # the part of an atlas that it needs
     needs_reads: ClassVar[bool] = True
     learns_atlas: ClassVar[bool] = False
+    is_least_squares: ClassVar[bool] = False
+    gives_origins: ClassVar[bool] = False  # whether its blocks are `Patterns`
     used: np.ndarray  # which of the store's regions the atlas covers
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
@@ -85,6 +85,10 @@ class Model(ABC):
         if cls.part == "counts" and cls.needs_reads and atlas.counts and atlas.counts.is_summed:
             return False
         return getattr(atlas, cls.part) is not None
+
+    def least_squares(self, statistics: Statistics) -> np.ndarray:
+        """For a least-squares model, the coefficients that its summed normal equations give."""
+        raise NotImplementedError
 
     @abstractmethod
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:

@@ -16,6 +16,7 @@ from streamfie.regions import Regions
 class CelfieIsh(Model):
     name = "celfie-ish"
     part = "counts"
+    gives_origins = True
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)

@@ -1,12 +1,13 @@
 """The E-step of every read-level model. Models differ only in how they fill the likelihoods."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from streamfie.kernels import likelihood as kernels
 from streamfie.models.base import Block, Statistics, padded, padded_width
-from streamfie.models.slots import Located
+from streamfie.models.slots import Located, count_runs
 
 
 def call_chances(rates: np.ndarray) -> np.ndarray:
@@ -46,16 +47,21 @@ class Patterns(Block):
             out, self.counts, self.regions, self.rows, self.log_scale + self.counts @ np.log(scales)
         )
 
+    @cached_property
+    def covered(self) -> np.ndarray:
+        return np.array([count_runs(self.regions)])
+
+    def posteriors(self, proportions: np.ndarray) -> np.ndarray:
+        """The chance that each row came from each cell type."""
+        joint = self.likelihoods[:, : len(proportions)] * proportions
+        return joint / joint.sum(axis=1, keepdims=True)
+
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         n_types, (n_rows, width) = proportions.shape[1], self.likelihoods.shape
         evidence, gradient = np.empty(n_rows), np.zeros(width)
         scores = np.empty((n_rows if curvature else 0, width), np.float32)
         kernels.e_step(self.likelihoods, self.counts, padded(proportions[0]), evidence, gradient, scores)
         gradient, total = gradient[:n_types], self.counts.sum(keepdims=True)
-        hessian = None
-        if curvature:
-            # Centred scores keep their small differences in single precision; the centre is put back here.
-            centred = (scores.T @ scores)[:n_types, :n_types]
-            hessian = (centred + (gradient[:, None] + gradient - total))[None]
+        second = (scores.T @ scores)[None, :n_types, :n_types].astype(np.float64) if curvature else None
         log_likelihood = self.log_scale + self.counts @ np.log(evidence, out=evidence)
-        return Statistics(total, total, np.array([log_likelihood]), gradient[None], hessian)
+        return Statistics(total, self.covered, total, np.array([log_likelihood]), gradient[None], second)

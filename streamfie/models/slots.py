@@ -33,6 +33,9 @@ class Slots:
     def regions(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
+    def keep(self, flags: np.ndarray) -> "Slots":
+        return Slots(offsets_of(flags)[self.offsets], self.sites[flags], self.is_summed)
+
     def locate(self, fragments: Fragments, min_cpgs: int = 1) -> Located:
         rows, offsets = np.empty(len(fragments), np.int64), np.zeros(len(fragments) + 1, np.int64)
         codes = np.empty(len(fragments.sites), np.uint32)
@@ -87,3 +90,16 @@ def with_prior(
     methylated, depth = methylated + weight * pooled, depth + weight
     rates = np.divide(methylated, depth, out=np.broadcast_to(pooled, depth.shape).copy(), where=depth > 0)
     return methylated, depth, np.clip(rates, EDGE, 1 - EDGE)
+
+
+def count_runs(regions: np.ndarray) -> int:
+    """How many regions these rows, in region order, come from."""
+    return int(np.count_nonzero(regions[1:] != regions[:-1])) + (len(regions) > 0)
+
+
+def pooled_where_missing(values: np.ndarray) -> np.ndarray:
+    """Each NaN replaced by the mean of its row. A row with no values stays NaN."""
+    is_known = ~np.isnan(values)
+    known = is_known.sum(axis=1, keepdims=True)
+    pooled = np.nansum(values, axis=1, keepdims=True) / np.where(known, known, np.nan)
+    return np.where(is_known, values, pooled)

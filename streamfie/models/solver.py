@@ -1,6 +1,7 @@
 """The reducer: from summed statistics to the next proportions. It never sees a fragment."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -22,10 +23,17 @@ class Move:
 
     proportions: np.ndarray  # where to evaluate
     curvature: bool = True
+    # For models that re-estimate the atlas: first update its rates, from an E-step at these proportions,
+    rates_from: np.ndarray | None = None
+    momentum: float = 0.0  # after carrying them on by this share of their last change.
+    restart: int = 0  # which random rates the unknown cell types start from
 
 
 class Problem(Protocol):
     def evaluate(self, move: Move) -> Statistics: ...
+
+    def accept(self) -> None:
+        """Keep the rates of the last move."""
 
 
 def bounded_maximum(
@@ -53,10 +61,10 @@ def newton_update(proportions: np.ndarray, statistics: Statistics, least_kept: f
     """
     assert statistics.curvature is not None
     weight = statistics.weight[:, None]
-    curvature, diagonal = statistics.curvature.copy(), np.arange(proportions.shape[1])
+    gradient, diagonal = statistics.gradient, np.arange(proportions.shape[1])
+    curvature = statistics.curvature + (gradient[:, :, None] + (gradient - weight)[:, None, :])
     # The ridge splits a share evenly between identical cell types.
-    centred = curvature[:, diagonal, diagonal] - 2 * statistics.gradient + weight
-    curvature[:, diagonal, diagonal] += RIDGE * np.abs(centred) + 1e-10 * weight
+    curvature[:, diagonal, diagonal] += RIDGE * statistics.curvature[:, diagonal, diagonal] + 1e-10 * weight
     lower = np.minimum(np.maximum(least_kept * proportions, FLOOR), proportions)
     target = bounded_maximum(curvature, statistics.gradient - weight, lower, proportions)
     # Newton steps can only double a proportion that is far too small; EM sets it right at once.
@@ -65,13 +73,14 @@ def newton_update(proportions: np.ndarray, statistics: Statistics, least_kept: f
 
 
 class Ascent:
-    """The rounds of one fit. Every accepted round leaves the objective no lower."""
+    """The rounds of a fit whose likelihoods are fixed. No round lowers the objective."""
 
-    def __init__(self, problem: Problem, start: np.ndarray, is_em: bool, tolerance: float) -> None:
+    def __init__(self, problem: Problem, start: Move, is_em: bool, tolerance: float) -> None:
         self.problem, self.is_em, self.tolerance = problem, is_em, tolerance
-        self.proportions = start
-        self.statistics = problem.evaluate(Move(start, curvature=not is_em))
-        self.rounds = 0
+        self.proportions = start.proportions
+        self.statistics = problem.evaluate(replace(start, curvature=not is_em))
+        self.rounds, self.gain = 0, np.inf
+        problem.accept()
 
     @property
     def converged(self) -> bool:
@@ -83,17 +92,51 @@ class Ascent:
 
     def step(self) -> None:
         self.rounds += 1
-        if not self.is_em:
-            target = newton_update(self.proportions, self.statistics, 0.1 ** (2 ** min(self.rounds - 1, 4)))
-            for _ in range(HALVINGS):
-                if self._try(Move(target)):
-                    return
-                target = (target + self.proportions) / 2
-        self._try(Move(em_update(self.proportions, self.statistics), curvature=not self.is_em), is_sure=True)
+        if self.is_em or not any(map(self._try, self._faster_moves())):
+            update = em_update(self.proportions, self.statistics)
+            self._try(Move(update, not self.is_em, rates_from=self.proportions), is_sure=True)
+
+    def _faster_moves(self) -> Iterator[Move]:
+        """Moves to try in turn before falling back on EM, which cannot fail."""
+        target = self._newton_target()
+        for _ in range(HALVINGS):
+            yield Move(target, rates_from=target)
+            target = (target + self.proportions) / 2
+
+    def _newton_target(self) -> np.ndarray:
+        return newton_update(self.proportions, self.statistics, 0.1 ** (2 ** min(self.rounds - 1, 4)))
 
     def _try(self, move: Move, is_sure: bool = False) -> bool:
-        trial, present = self.problem.evaluate(move), self.statistics.objective
-        if is_sure or trial.objective >= present - ROUNDING * (abs(present) + trial.weight.sum()):
-            self.proportions, self.statistics = move.proportions, trial
-            return True
-        return False
+        trial, present = self.problem.evaluate(move), self.statistics
+        gain = trial.objective - present.objective
+        if not is_sure and not gain >= -ROUNDING * (abs(present.objective) + trial.weight.sum()):
+            return False
+        self.problem.accept()
+        self.proportions, self.gain = move.proportions, gain
+        self.statistics = trial if move.curvature else replace(trial, curvature=present.curvature)
+        return True
+
+
+class AlternatingAscent(Ascent):
+    """For models that also re-estimate the atlas: Newton steps in α, EM steps in β, and momentum in both."""
+
+    ROUNDS_PER_CURVATURE = 8
+    streak = 0  # moves with momentum that have succeeded in a row
+    last_target: np.ndarray | None = None
+
+    @property
+    def converged(self) -> bool:
+        return super().converged and self.gain <= self.tolerance
+
+    def _faster_moves(self) -> Iterator[Move]:
+        target, before = self._newton_target(), self.last_target
+        self.last_target = target
+        self.streak += 1
+        if before is not None and self.rounds > 3:
+            momentum = self.streak / (self.streak + 3)
+            ahead = normalised(np.maximum(target + momentum * (target - before), target / 2))
+            # The curvature changes slowly, and costs more than the rest of a round.
+            renews = self.rounds < self.ROUNDS_PER_CURVATURE or self.rounds % self.ROUNDS_PER_CURVATURE == 0
+            yield Move(ahead, renews, rates_from=ahead, momentum=momentum)
+        self.streak = 0
+        yield from super()._faster_moves()

@@ -1,0 +1,90 @@
+"""Choose and combine an atlas's cell types."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.errors import UsageError, unknown_name
+
+
+def named(lists: Sequence[str], known: Sequence[str]) -> list[str]:
+    """The cell types in comma-separated lists. A name that itself holds a comma may stand alone."""
+    names = [name.strip() for text in lists for name in ([text] if text in known else text.split(","))]
+    for name in names:
+        if name not in known:
+            raise unknown_name("cell type", name, known)
+    return names
+
+
+def groups_of(definitions: Sequence[str], cell_types: Sequence[str]) -> dict[str, list[int]]:
+    """The columns behind each name, after NAME=A,B has joined some. A group stands where its first member did."""
+    group_of: dict[str, str] = {}
+    for definition in definitions:
+        group, equals, members = (part.strip() for part in definition.partition("="))
+        if not (group and equals and members):
+            raise UsageError(f"Write a group as NAME=A,B, not as {definition!r}.")
+        for member in named([members], cell_types):
+            if group_of.setdefault(member, group) != group:
+                raise UsageError(
+                    f"{member} is in two groups, {group_of[member]} and {group}. Keep it in one."
+                )
+    groups: dict[str, list[int]] = {}
+    for column, name in enumerate(cell_types):
+        if name not in group_of and name in group_of.values():
+            raise UsageError(
+                f"The group {name} has the name of a cell type that is not in it. Rename the group."
+            )
+        groups.setdefault(group_of.get(name, name), []).append(column)
+    return groups
+
+
+def subset(atlas: Atlas, cell_types: Sequence[str] = (), exclude: Sequence[str] = ()) -> Atlas:
+    """Only these cell types (default: all), less the excluded. UXM markers go with the type they target."""
+    kept = set(named(cell_types, atlas.cell_types) or atlas.cell_types) - set(
+        named(exclude, atlas.cell_types)
+    )
+    if not kept:
+        raise UsageError("No cell type is left. Exclude fewer.")
+    if len(kept) == len(atlas.cell_types):
+        return atlas
+    result = _combined(
+        atlas, {name: [column] for column, name in enumerate(atlas.cell_types) if name in kept}
+    )
+    if classes := result.classes:
+        rows = ~np.isin(classes.targets, list(set(atlas.cell_types) - kept))
+        result = replace(result, classes=classes.take(rows))
+    return result
+
+
+def merge(atlas: Atlas, groups: Sequence[str]) -> Atlas:
+    """Pool cell types, given as NAME=A,B. Counts add up, and fractions are averaged."""
+    columns = groups_of(groups, atlas.cell_types)
+    result = _combined(atlas, columns)
+    if classes := result.classes:
+        renamed = {atlas.cell_types[column]: name for name, members in columns.items() for column in members}
+        targets = np.array([renamed.get(target, target) for target in classes.targets.tolist()])
+        result = replace(result, classes=replace(classes, targets=targets))
+    return result
+
+
+def _combined(atlas: Atlas, groups: dict[str, list[int]]) -> Atlas:
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.column_stack([values[:, columns].sum(axis=1) for columns in groups.values()])
+
+    def mean(values: np.ndarray, depth: np.ndarray | None) -> np.ndarray:
+        if all(len(columns) == 1 for columns in groups.values()):
+            return total(values)
+        weights = ~np.isnan(values) * (1.0 if depth is None else depth)
+        return total(np.nan_to_num(values) * weights) / np.where(total(weights) > 0, total(weights), np.nan)
+
+    counts, states, classes = atlas.counts, atlas.epistates, atlas.classes
+    if counts:
+        counts = replace(counts, methylated=total(counts.methylated), depth=total(counts.depth))
+    if states:
+        states = replace(states, lambdas=mean(states.lambdas, None))
+    if classes:
+        depth = None if classes.depth is None else total(classes.depth)
+        classes = replace(classes, fractions=mean(classes.fractions, classes.depth), depth=depth)
+    return replace(atlas, cell_types=tuple(groups), counts=counts, epistates=states, classes=classes)

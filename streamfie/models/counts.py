@@ -1,0 +1,91 @@
+"""The E-step of the models that need only each site's methylated and unmethylated counts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.fragments import Fragments
+from streamfie.kernels.likelihood import add_calls, count_ratios, count_scores
+from streamfie.models.base import Statistics, stacked
+from streamfie.models.slots import Slots, count_runs
+
+# Samples are taken in slabs of about this many counts, which stay in cache.
+SLAB_COUNTS = 1 << 17
+
+
+@dataclass(frozen=True)
+class SiteCounts:
+    """Counts (samples, sites) over a run of regions."""
+
+    methylated: np.ndarray
+    unmethylated: np.ndarray
+    fragments: np.ndarray
+    covered: np.ndarray
+
+    @staticmethod
+    def of(
+        samples: Iterable[Fragments],
+        slots: Slots,
+        first_region: int,
+        stop_region: int,
+        min_cpgs: int,
+        sums: bool = False,
+    ) -> "SiteCounts":
+        """With `sums`, a region's slots are added into one site."""
+        edges = slots.offsets[first_region : stop_region + 1]
+        starts = np.unique(edges)[:-1] - edges[0] if sums else None
+        calls, fragments, covered = [], [], []
+        for rows in samples:
+            located, totals = slots.locate(rows, min_cpgs), np.zeros((edges[-1] - edges[0], 2))
+            add_calls(located.offsets, located.codes, located.counts, 2 * edges[0], totals.reshape(-1))
+            calls.append(totals if starts is None or not len(starts) else np.add.reduceat(totals, starts))
+            fragments.append(located.counts.sum())
+            covered.append(count_runs(located.regions))
+        unmethylated, methylated = (np.array([totals[:, call] for totals in calls]) for call in (0, 1))
+        return SiteCounts(methylated, unmethylated, np.array(fragments), np.array(covered))
+
+    def _e_steps(
+        self, proportions: np.ndarray, rates: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+        """For each slab of samples: the mixtures' rates, and both counts over their evidence."""
+        step = max(SLAB_COUNTS // max(len(rates), 1), 1)
+        for first in range(0, len(proportions), step):
+            slab = slice(first, first + step)
+            mixed = proportions[slab] @ rates.T
+            high, low = np.empty((2, *mixed.shape))
+            count_ratios(
+                *(
+                    values.reshape(-1)
+                    for values in (self.methylated[slab], self.unmethylated[slab], mixed, high, low)
+                )
+            )
+            yield slab, mixed, high, low
+
+    def statistics(self, proportions: np.ndarray, rates: np.ndarray, curvature: bool) -> Statistics:
+        parts = []
+        for slab, mixed, high, low in self._e_steps(proportions, rates):
+            second = _curvatures(high, low, mixed, rates) if curvature else None
+            gradient = (high - low) @ rates + low.sum(axis=1, keepdims=True)
+            methylated, unmethylated = self.methylated[slab], self.unmethylated[slab]
+            log_likelihood = np.vecdot(methylated, np.log(mixed)) + np.vecdot(unmethylated, np.log(1 - mixed))
+            weight = methylated.sum(axis=1) + unmethylated.sum(axis=1)
+            parts.append(
+                Statistics(self.fragments[slab], self.covered[slab], weight, log_likelihood, gradient, second)
+            )
+        return stacked(parts)
+
+    def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        methylated, unmethylated = np.zeros((2, *rates.shape))
+        for slab, _, high, low in self._e_steps(proportions, rates):
+            methylated += high.T @ proportions[slab]
+            unmethylated += low.T @ proportions[slab]
+        return methylated * rates, unmethylated * (1 - rates)
+
+
+def _curvatures(high: np.ndarray, low: np.ndarray, mixed: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    out, scores = np.empty((len(mixed), rates.shape[1], rates.shape[1])), np.empty(rates.shape, np.float32)
+    for sample in range(len(mixed)):
+        count_scores(high[sample], low[sample], mixed[sample], rates, scores)
+        out[sample] = scores.T @ scores
+    return out

@@ -1,0 +1,55 @@
+"""Epistate: a fragment is in a high or a low state, and cell types differ only in how often."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.fragments import Fragments
+from streamfie.models.base import EDGE, Model, padded
+from streamfie.models.patterns import Patterns, call_chances
+from streamfie.models.slots import Slots, pooled_where_missing, require_coordinates
+from streamfie.options import FitOptions
+from streamfie.regions import Regions, offsets_of, spans
+
+
+class Epistate(Model):
+    name = "epistate"
+    part = "epistates"
+    gives_origins = True
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        super().__init__(atlas, regions, coordinates, options)
+        states = atlas.epistates
+        assert states is not None
+        if states.sites is not None:
+            require_coordinates(atlas, coordinates)
+        rows = regions.rows_in(states.markers)
+        lambdas = pooled_where_missing(states.lambdas[rows])
+        self.used = (rows >= 0) & ~np.isnan(lambdas[:, 0])
+        self.weights = padded(np.stack([lambdas, 1 - lambdas], axis=1))
+        self.first_cpg, self.n_cpgs = states.offsets[rows], np.diff(states.offsets)[rows] * self.used
+        self.thetas = np.clip(np.column_stack([states.high, states.low]), EDGE, 1 - EDGE)
+        self.sites = states.sites
+        self.own_starts = regions.measured_in(coordinates).own_starts(self.used)
+
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
+        (rows,) = samples
+        known = rows.known_sites()
+        if self.sites is None:
+            # Published thetas have no positions: they can be laid only where every CpG is known.
+            known = known.take(known.lengths == self.n_cpgs[known.groups])
+        lengths = self.n_cpgs[known.groups]
+        cpgs, regions = spans(self.first_cpg[known.groups], lengths), np.repeat(known.groups, lengths)
+        sites = known.sites if self.sites is None else self.sites[cpgs]
+        kept = (sites >= self.own_starts[regions]) & ~np.isnan(self.thetas[cpgs]).any(axis=1)
+        slots = Slots(
+            offsets_of(np.bincount(regions[kept], minlength=stop_region)), sites[kept].astype(np.int32)
+        )
+        located = slots.locate(rows, self.min_cpgs)
+        return Patterns.independent(located, call_chances(self.thetas[cpgs[kept]]), np.float64).mixed(
+            self.weights
+        )
+
+
+MODELS = (Epistate,)

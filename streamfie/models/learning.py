@@ -1,0 +1,107 @@
+"""What the models that re-estimate the atlas share: the rates β, their prior and their update."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.atlas import Atlas, Counts
+from streamfie.models.base import EDGE, Block, Model
+from streamfie.models.slots import Slots, place_counts, with_prior
+from streamfie.models.solver import Move
+from streamfie.options import FitOptions
+from streamfie.regions import Regions
+
+
+@dataclass(frozen=True)
+class Rates:
+    present: np.ndarray
+    before: np.ndarray
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The atlas's counts at a block's sites, (sites, cell types), with the unknowns last."""
+
+    methylated: np.ndarray
+    unmethylated: np.ndarray
+    rates: np.ndarray
+    unknowns: int
+    seed: tuple[int, ...]
+
+    def log_likelihood(self, rates: np.ndarray) -> float:
+        return float(np.vdot(self.methylated, np.log(rates)) + np.vdot(self.unmethylated, np.log(1 - rates)))
+
+    def first_rates(self, restart: int) -> np.ndarray:
+        rates, known = self.rates.copy(), self.rates.shape[1] - self.unknowns
+        if self.unknowns:
+            noise = np.random.default_rng([*self.seed, restart]).uniform(
+                0.05, 0.95, (len(rates), self.unknowns)
+            )
+            rates[:, known:] = (rates[:, known:] + noise) / 2
+        return rates
+
+
+class LearningBlock(Block):
+    prior: Prior
+
+    @abstractmethod
+    def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The samples' methylated and unmethylated calls, split among the cell types by posterior."""
+
+    def _totals(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        methylated, unmethylated = self.expected_calls(proportions, rates)
+        methylated = methylated + self.prior.methylated
+        return methylated, methylated + unmethylated + self.prior.unmethylated
+
+    def moved(self, rates: Rates | None, move: Move) -> Rates:
+        if rates is None:
+            first = self.prior.first_rates(move.restart)
+            return Rates(first, first)
+        assert move.rates_from is not None
+        start = rates.present
+        if move.momentum:
+            start = np.clip(start + move.momentum * (start - rates.before), start / 2, (1 + start) / 2)
+        methylated, depth = self._totals(move.rates_from, start)
+        updated = np.divide(methylated, depth, out=start.copy(), where=depth > 0)
+        return Rates(np.clip(updated, EDGE, 1 - EDGE, out=updated), rates.present)
+
+    def fitted_counts(self, proportions: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """The rates as counts, at the depth that the atlas and the samples give them together."""
+        _, depth = self._totals(proportions, rates)
+        return np.stack([rates * depth, depth])
+
+
+class LearningModel(Model):
+    part = "counts"
+    learns_atlas = True
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        super().__init__(atlas, regions, coordinates, options)
+        self.slots, counts = self.place(*place_counts(atlas, regions, coordinates), regions)
+        self.loci, self.used = counts.loci, np.diff(self.slots.offsets) > 0
+        free = (f"unknown{n}" for n in range(1, 1000) if f"unknown{n}" not in atlas.cell_types)
+        self.cell_types = (*atlas.cell_types, *(next(free) for _ in range(options.unknowns)))
+        self.unknowns, self.seed = options.unknowns, options.seed
+        methylated, depth = (
+            np.pad(values, ((0, 0), (0, options.unknowns))) for values in (counts.methylated, counts.depth)
+        )
+        methylated, depth, self.rates = with_prior(methylated, depth, options.atlas_prior)
+        self.methylated, self.unmethylated = methylated, depth - methylated
+
+    def place(self, slots: Slots, counts: Counts, regions: Regions) -> tuple[Slots, Counts]:
+        """The sites that have rates of their own."""
+        return slots, counts
+
+    def sites_of(self, first_region: int, stop_region: int) -> slice:
+        return slice(int(self.slots.offsets[first_region]), int(self.slots.offsets[stop_region]))
+
+    def prior(self, first_region: int, stop_region: int) -> Prior:
+        own = self.sites_of(first_region, stop_region)
+        return Prior(
+            self.methylated[own],
+            self.unmethylated[own],
+            self.rates[own],
+            self.unknowns,
+            (self.seed, first_region),
+        )

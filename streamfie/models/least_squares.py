@@ -1,0 +1,67 @@
+"""Least squares on methylation rates: MethAtlas's non-negative form, and the plain one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.fragments import Fragments
+from streamfie.models.base import Block, Statistics
+from streamfie.models.celfie import L1Projection
+from streamfie.models.solver import bounded_maximum
+
+
+@dataclass(frozen=True)
+class NormalEquations(Block):
+    """Aᵀy as the gradient and AᵀA as the curvature: both add up across regions."""
+
+    sums: Statistics
+
+    @staticmethod
+    def of(design: np.ndarray, observed: np.ndarray, fragments: float, covered: int) -> "NormalEquations":
+        sums = Statistics(
+            fragments=np.array([fragments]),
+            covered=np.array([covered]),
+            weight=np.array([len(observed)]),
+            log_likelihood=np.array([np.nan]),
+            gradient=(observed @ design)[None],
+            curvature=(design.T @ design)[None],
+        )
+        return NormalEquations(sums)
+
+    def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
+        return self.sums
+
+
+def non_negative(statistics: Statistics) -> np.ndarray:
+    assert statistics.curvature is not None
+    zeros = np.zeros(statistics.gradient.shape)
+    return bounded_maximum(statistics.curvature, statistics.gradient, zeros, zeros)
+
+
+class Nnls(L1Projection):
+    name = "nnls"
+    is_least_squares = True
+    takes_prior = False
+
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
+        counts, rates = self.counts_and_rates(samples, first_region, stop_region)
+        depth = counts.methylated[0] + counts.unmethylated[0]
+        seen = depth > 0
+        return NormalEquations.of(
+            rates[seen], counts.methylated[0, seen] / depth[seen], counts.fragments[0], counts.covered[0]
+        )
+
+    def least_squares(self, statistics: Statistics) -> np.ndarray:
+        return non_negative(statistics)
+
+
+class Lstsq(Nnls):
+    name = "lstsq"
+
+    def least_squares(self, statistics: Statistics) -> np.ndarray:
+        assert statistics.curvature is not None
+        return np.linalg.lstsq(statistics.curvature[0], statistics.gradient[0])[0][None]
+
+
+MODELS = (Nnls, Lstsq)

@@ -1,0 +1,65 @@
+"""UXM: class each fragment as unmethylated, mixed or methylated, and fit the markers' class fractions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.fragments import METHYLATED, Fragments
+from streamfie.models.base import Block, Model, Statistics
+from streamfie.models.least_squares import NormalEquations, non_negative
+from streamfie.options import FitOptions
+from streamfie.regions import Regions
+
+U, X, M = range(3)
+
+
+def classes_of(methylated: np.ndarray, calls: np.ndarray, min_cpgs: int) -> np.ndarray:
+    """U, X or M. The thresholds are UXM's own, rounded and compared as it does."""
+    low, high = np.float32(round(1 / min_cpgs, 3) + 0.001), np.float32(round(1 - 1 / min_cpgs, 3))
+    share = methylated.astype(np.float32) / np.maximum(calls, 1).astype(np.float32)
+    return np.where(share < low, U, np.where(share >= high, M, X))
+
+
+def class_counts(rows: Fragments, first_region: int, stop_region: int, min_cpgs: int) -> np.ndarray:
+    """(regions, 3): the U, X and M fragments among stored rows."""
+    calls = rows.lengths
+    cells = 3 * (rows.groups - first_region) + classes_of(
+        rows.per_row(rows.calls == METHYLATED), calls, min_cpgs
+    )
+    return np.bincount(cells, rows.counts * (calls >= min_cpgs), 3 * (stop_region - first_region)).reshape(
+        -1, 3
+    )
+
+
+class Uxm(Model):
+    name = "uxm"
+    part = "classes"
+    is_least_squares = True
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        super().__init__(atlas, regions, coordinates, options)
+        assert atlas.classes is not None
+        rows = regions.rows_in(atlas.classes.markers)
+        self.fractions = atlas.classes.fractions[rows]
+        self.counted_class = np.where(atlas.classes.is_m_class[rows], M, U)
+        self.used = (rows >= 0) & ~np.isnan(self.fractions).any(axis=1)
+        self.min_cpgs = options.min_cpgs or atlas.classes.min_cpgs
+
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
+        (rows,) = samples
+        counts = class_counts(rows, first_region, stop_region, self.min_cpgs)
+        seen = np.flatnonzero(self.used[first_region:stop_region] & counts.any(axis=1))
+        totals, regions = counts[seen].sum(axis=1), first_region + seen
+        # Both sides are multiplied by the marker's fragments.
+        design = self.fractions[regions] * totals[:, None]
+        return NormalEquations.of(design, counts[seen, self.counted_class[regions]], totals.sum(), len(seen))
+
+    def least_squares(self, statistics: Statistics) -> np.ndarray:
+        return non_negative(statistics)
+
+    def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
+        return 8 * len(self.cell_types) ** 2
+
+
+MODELS = (Uxm,)
