@@ -11,12 +11,16 @@ from streamfie.options import Compute, FitOptions, ReadOptions, SimulationOption
 from streamfie.version import __version__
 
 if TYPE_CHECKING:
+    from streamfie.workflows.evaluate import evaluate
     from streamfie.workflows.fit import fit
     from streamfie.workflows.ingest import ingest
+    from streamfie.workflows.origin import origin
     from streamfie.workflows.simulate import simulate
 
 _MODULES = {
+    "evaluate": "workflows.evaluate",
     "fit": "workflows.fit",
+    "origin": "workflows.origin",
     "ingest": "workflows.ingest",
     "simulate": "workflows.simulate",
 }
@@ -30,8 +34,10 @@ __all__ = [
     "StreamfieError",
     "UsageError",
     "__version__",
+    "evaluate",
     "fit",
     "ingest",
+    "origin",
     "simulate",
 ]
 

@@ -61,6 +61,18 @@ class Fragments:
         )
 
     @staticmethod
+    def of_counts(
+        groups: np.ndarray, sites: np.ndarray, methylated: np.ndarray, unmethylated: np.ndarray
+    ) -> "Fragments":
+        """Counts as fragments of one call."""
+        counts = np.column_stack([methylated, unmethylated]).reshape(-1)
+        rows = np.flatnonzero(counts > 0)
+        calls = np.where(rows & 1, UNMETHYLATED, METHYLATED)
+        return Fragments.of(
+            groups[rows >> 1], np.arange(len(rows) + 1), sites[rows >> 1], calls, counts[rows]
+        )
+
+    @staticmethod
     def concat(parts: Sequence["Fragments"]) -> "Fragments":
         if len(parts) <= 1:
             return parts[0] if parts else Fragments.blank(0, 0)

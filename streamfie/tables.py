@@ -355,7 +355,7 @@ def _cell(value: Any) -> Any:
     return value
 
 
-def exact_rows(columns: Sequence[Any]) -> bytes:
+def exact_rows(columns: Iterable[Any]) -> bytes:
     """Many tab-separated rows, with every digit of their numbers and no quoting."""
     out = pa.BufferOutputStream()
     table = pa.table({str(i): column for i, column in enumerate(columns)})

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamfie.errors import some
 from streamfie.progress import log
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ def ingested(done: "Ingested") -> None:
 def fitted(results: "Results", out: str) -> None:
     for estimate in results.failed:
         log.error("%s failed: %s", estimate.sample, estimate.message)
+    if unconverged := [estimate.sample for estimate in results.fitted if not estimate.converged]:
+        log.warning("Did not converge: %s. Raise --max-rounds or --tolerance.", some(unconverged))
     log.info(
         "Model %s: %d fitted, %d failed; the results are in %s",
         results.run.model,

@@ -1,4 +1,4 @@
-"""Commands for trying and testing."""
+"""Commands around the main job."""
 
 import csv
 import os
@@ -51,4 +51,27 @@ def demo(folder: str, compute: Compute) -> None:
     log.info("All %d samples are in %s", len(results.fitted), out)
 
 
-COMMANDS = (simulate, demo)
+@click.command()
+@click.argument("results", metavar="RESULTS_DIR")
+@path("--truth", "Table of cell_type and proportion, with a sample column or one column a sample.", "FILE")
+@with_options()
+def evaluate(results: str, truth: str) -> None:
+    """Score results against known proportions."""
+    from streamfie.tables import to_tsv
+
+    scores = streamfie.evaluate(results, truth)
+    click.echo(to_tsv(["sample", "rmse", "worst_rmse", "correlation"], scores.samples).decode())
+    click.echo(to_tsv(["cell_type", "mean_truth", "bias", "rmse"], scores.cell_types).decode(), nl=False)
+
+
+@click.command()
+@click.argument("results", metavar="RESULTS_DIR")
+@click.argument("sample")
+@with_options()
+def origin(results: str, sample: str) -> None:
+    """Print a fitted sample's reads, each with its posterior for every cell type."""
+    for text in streamfie.origin(results, sample):
+        click.echo(text.decode(), nl=False)
+
+
+COMMANDS = (simulate, demo, evaluate, origin)

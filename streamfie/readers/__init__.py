@@ -1,10 +1,10 @@
 """Input formats. A new one is a module with a `FORMATS` tuple, named in the line below."""
 
 from streamfie.errors import InputError, unknown_name
-from streamfie.readers import epiread
+from streamfie.readers import epiread, matrix
 from streamfie.readers.source import Format, Head
 
-FORMATS = {entry.name: entry for module in (epiread,) for entry in module.FORMATS}
+FORMATS = {entry.name: entry for module in (epiread, matrix) for entry in module.FORMATS}
 
 
 def format_named(name: str) -> Format:
@@ -27,3 +27,15 @@ def recognise(head: Head, name: str | None = None) -> Format:
         f"{head.path}: the format is not recognised from rows like {first_line!r}. "
         f"Name it with --format ({', '.join(FORMATS)})."
     )
+
+
+def samples_in(path: str) -> list[str] | None:
+    """The names of a file's samples, if it holds several."""
+    head = Head(path)
+    try:
+        return next(
+            (entry.samples(head) for entry in FORMATS.values() if entry.samples and entry.recognises(head)),
+            None,
+        )
+    except (InputError, OSError):
+        return None  # reading it will say why

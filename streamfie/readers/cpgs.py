@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamfie import files, tables
+from streamfie.caching import Shared
 from streamfie.errors import InputError, some
 from streamfie.kernels import select
 from streamfie.readers.index import find_indexes
@@ -40,8 +40,7 @@ class CpGs:
         return len(self.keys) > 1 and bool(np.mean(np.diff(self.keys) == 1) > 0.5)
 
 
-_loaded: dict[tuple[object, ...], CpGs] = {}
-_loading = threading.Lock()
+_loaded: Shared[CpGs] = Shared(4)
 
 
 def reference_path(source: Source) -> str | None:
@@ -62,18 +61,14 @@ def given(source: Source, flank: int = 0, numbered: bool = False) -> CpGs | None
         flank,
         numbered,
     )
-    with _loading:
-        if key not in _loaded:
-            if len(_loaded) > 4:
-                _loaded.clear()
-            windows = regions.merged(flank + SLACK, flank + SLACK)
-            if source.options.cpgs:
-                _loaded[key] = _from_list(
-                    replace(source, head=Head(path), account=Account()), windows, numbered
-                )
-            else:
-                _loaded[key] = _from_fasta(path, windows, numbered)
-        return _loaded[key]
+
+    def load() -> CpGs:
+        windows = regions.merged(flank + SLACK, flank + SLACK)
+        if source.options.cpgs:
+            return _from_list(replace(source, head=Head(path), account=Account()), windows, numbered)
+        return _from_fasta(path, windows, numbered)
+
+    return _loaded.get(key, load)
 
 
 def required(source: Source, why: str, flank: int = 0) -> CpGs:

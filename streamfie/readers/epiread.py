@@ -10,7 +10,7 @@ import numpy as np
 from streamfie.fragments import Fragments
 from streamfie.kernels import epiread, select
 from streamfie.readers import cpgs
-from streamfie.readers.parsing import parse
+from streamfie.readers.parsing import column, parse
 from streamfie.readers.scan import Records, Scan
 from streamfie.readers.source import Format, Head, ReachExceeded, Source
 from streamfie.regions import pack
@@ -25,18 +25,18 @@ def _site_column(is_merged: bool) -> int:
 
 
 def _recognises(head: Head, is_merged: bool, is_listed: bool) -> bool:
-    column = _site_column(is_merged)
+    sites = _site_column(is_merged)
 
     def is_row(row: list[bytes]) -> object:
         return (
-            len(row) > column + 1
-            and row[column - 1] in (b"+", b"-", b".")
-            and _POSITIONS.fullmatch(row[column])
-            and _PATTERN.fullmatch(row[column + 1])
+            len(row) > sites + 1
+            and row[sites - 1] in (b"+", b"-", b".")
+            and _POSITIONS.fullmatch(row[sites])
+            and _PATTERN.fullmatch(row[sites + 1])
         )
 
-    rows = [row for row in head.rows if is_row(row) and row[column] != b"."]
-    lists_sites = any(b"," in row[column] for row in rows) or all(len(row[column + 1]) == 1 for row in rows)
+    rows = [row for row in head.rows if is_row(row) and row[sites] != b"."]
+    lists_sites = any(b"," in row[sites] for row in rows) or all(len(row[sites + 1]) == 1 for row in rows)
     return head.mostly(is_row) and lists_sites == is_listed
 
 
@@ -49,7 +49,13 @@ def _read(source: Source, is_merged: bool, is_listed: bool) -> Iterator[Fragment
     for records in Scan(source, source.regions, layout).records():
         settings = (is_merged, is_listed, keys)
         fragments, fates = parse(
-            source, records, epiread.parse_epireads, settings, epiread.FAULTS, epiread.FATES
+            source,
+            records,
+            epiread.parse_epireads,
+            settings,
+            epiread.FAULTS,
+            epiread.FATES,
+            column(3 if is_merged else 1),
         )
         for row in np.flatnonzero(fates == epiread.OFF_LIST).tolist():
             if is_merged and (span := _span(records, row)) > source.reach:

@@ -19,6 +19,7 @@ def parse(
     settings: tuple[object, ...],
     faults: Sequence[str],
     fates: Sequence[str],
+    name_of: Callable[[bytes], bytes],
 ) -> tuple[Fragments, np.ndarray]:
     """The records that the kernel keeps, and each record's fate. Fault and fate 0 mean that all is well."""
     out = Fragments.blank(len(records), 2 * len(records.data))
@@ -30,8 +31,17 @@ def parse(
     out = replace(out, groups=records.rows[:, 2].astype(np.int32)).rows(0, len(records))
     for reason, count in zip(fates[1:], np.bincount(fate, minlength=len(fates))[1:].tolist(), strict=True):
         source.account.dropped[reason] += count
+    if source.names is not None:
+        out.mates[:] = [
+            source.names.key(name_of(records.record(i)), key) for i, key in enumerate(out.mates.tolist())
+        ]
     if fate.any():  # a dropped row has no calls
         kept = fate == 0
         offsets = out.offsets[np.append(True, kept)]
         out = Fragments(out.groups[kept], offsets, out.sites, out.calls, out.counts[kept], out.mates[kept])
     return out, fate
+
+
+def column(number: int) -> Callable[[bytes], bytes]:
+    """Takes a read's name from a line."""
+    return lambda line: (line.split(b"\t")[number:] or [b"."])[0]

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamfie.errors import InputError
-from streamfie.fragments import MISSING, Fragments
+from streamfie.fragments import MISSING, REGION_COUNTS, Fragments
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs, recognise
 from streamfie.readers.pieces import Clipper, join_mates
 from streamfie.readers.sheet import Sample
-from streamfie.readers.source import FIRST_REACH, Account, Format, Head, ReachExceeded, Source
+from streamfie.readers.source import FIRST_REACH, Account, Format, Head, ReachExceeded, ReadNames, Source
 from streamfie.readers.spool import Spool
 from streamfie.regions import LOW_BITS, POSITIONS, Regions, find, pack
 
@@ -33,8 +33,10 @@ class Reading:
     batches: Iterator[Fragments]
 
 
-def read_sample(sample: Sample, regions: Regions, options: ReadOptions, memory: int) -> Reading:
-    sources = [Source(Head(path), sample.name, regions, options) for path in sample.paths]
+def read_sample(
+    sample: Sample, regions: Regions, options: ReadOptions, memory: int, names: ReadNames | None = None
+) -> Reading:
+    sources = [Source(Head(path), sample.name, regions, options, names=names) for path in sample.paths]
     formats = [recognise(source.head, options.format) for source in sources]
     reach = FIRST_REACH
     while True:
@@ -49,11 +51,13 @@ def read_sample(sample: Sample, regions: Regions, options: ReadOptions, memory: 
 def _read(sources: list[Source], formats: list[Format], memory: int) -> Reading:
     coordinates, regions = POSITIONS, sources[0].regions
     clipper, spool, total = Clipper(regions), Spool(len(regions), memory // COPIES_OF_A_BATCH), Account()
-    listed = cpgs.given(sources[0])
+    listed = cpgs.given(sources[0]) if formats[0].kind != REGION_COUNTS else None
     for number, (source, entry) in enumerate(zip(sources, formats, strict=True)):
         evidence = _Evidence(source, listed)
         for fragments in entry.read(source):
-            pieces, used = clipper.clip(fragments)
+            pieces, used = (
+                (fragments, len(fragments)) if entry.kind == REGION_COUNTS else clipper.clip(fragments)
+            )
             source.account.kept += used
             source.account.dropped["no call in a region"] += len(fragments) - used
             evidence.add(pieces)

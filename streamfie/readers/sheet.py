@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from streamfie import files, tables
 from streamfie.errors import InputError, UsageError
+from streamfie.readers import samples_in
 
 MAX_NAME_LENGTH = 1000
 _SUFFIXES = re.compile(
@@ -33,13 +34,13 @@ def gather(paths: Sequence[str], sheet: str | None) -> list[Sample]:
     """The samples of a sheet, then those of loose files."""
     samples = {sample.name: sample for sample in read_sheet(sheet)} if sheet else {}
     for path in paths:
-        name = name_of(path)
-        known = samples.setdefault(name, Sample(name, (path,)))
-        if path not in known.paths:
-            raise InputError(
-                f"{known.paths[0]} and {path} both give the sample name {name!r}. List them in a sample "
-                "sheet (--samples): under one name if they are lanes of one sample, else under two."
-            )
+        for name in samples_in(path) or [name_of(path)]:
+            known = samples.setdefault(name, Sample(name, (path,)))
+            if path not in known.paths:
+                raise InputError(
+                    f"{known.paths[0]} and {path} both give the sample name {name!r}. List them in a sample "
+                    "sheet (--samples): under one name if they are lanes of one sample, else under two."
+                )
     if not samples:
         raise UsageError("There is nothing to read. Give input files, or a sample sheet with --samples.")
     return list(samples.values())

@@ -34,6 +34,23 @@ class Account:
             self.notes.append(text)
 
 
+class ReadNames:
+    """Numbers the reads, so that `Fragments.mates` can lead back to their names."""
+
+    def __init__(self) -> None:
+        self.names: list[bytes] = []
+        self.numbers: dict[bytes, int] = {}
+
+    def key(self, name: bytes, mate_key: int) -> int:
+        number = self.numbers.setdefault(name, len(self.names)) if mate_key else len(self.names)
+        if number == len(self.names):
+            self.names.append(name)
+        return number << 2 | 2 | mate_key & 1
+
+    def name(self, key: int) -> str:
+        return self.names[(key & 0xFFFFFFFF) >> 2].decode(errors="replace") if key else "."
+
+
 @dataclass(frozen=True)
 class Head:
     """The start of a file, from which its format is recognised."""
@@ -80,6 +97,7 @@ class Source:
     options: ReadOptions
     reach: int = FIRST_REACH
     account: Account = field(default_factory=Account)
+    names: "ReadNames | None" = None  # if the reads' names are wanted
 
     @property
     def path(self) -> str:
@@ -94,4 +112,5 @@ class Format:
     recognises: Callable[[Head], bool]
     read: Callable[[Source], Iterator[Fragments]]
     kind: str = READS
+    samples: Callable[[Head], list[str]] | None = None  # for a file that holds several
     counts_cpgs: bool = False  # whether its sites are CpG indices, unless a dictionary is given

@@ -35,7 +35,7 @@ def _table(sample: str, rows: Fragments) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=FRAGMENTS)
 
 
-def _row_groups(batches: Iterable[Fragments]) -> Iterator[Fragments]:
+def cut_row_groups(batches: Iterable[Fragments]) -> Iterator[Fragments]:
     """Cut at the first region boundary after each ROW_GROUP_ROWS rows, however the batches were cut."""
     held = Fragments.concat([])
     for batch in batches:
@@ -48,6 +48,10 @@ def _row_groups(batches: Iterable[Fragments]) -> Iterator[Fragments]:
         held = held.rows(first, len(held))
     if len(held):
         yield held
+
+
+def describe_row_group(rows: Fragments) -> list[int]:
+    return [int(rows.groups[0]), int(rows.groups[-1]) + 1, len(rows), len(rows.sites)]
 
 
 def write_sample(
@@ -73,9 +77,9 @@ def write_sample(
             store_schema=False,
         ) as writer,
     ):
-        for rows in _row_groups(batches):
+        for rows in cut_row_groups(batches):
             writer.write_table(_table(sample, rows), row_group_size=len(rows))
-            row_groups.append([int(rows.groups[0]), int(rows.groups[-1]) + 1, len(rows), len(rows.sites)])
+            row_groups.append(describe_row_group(rows))
             fragments += float(rows.counts.sum())
             covered += int(np.count_nonzero(np.diff(rows.groups[rows.counts > 0], prepend=-1)))
         written = receipt(fragments=fragments, regions_covered=covered, row_groups=row_groups)

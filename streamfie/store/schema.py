@@ -1,6 +1,7 @@
 """What a store holds. `schemas/` is generated from these declarations."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -41,6 +42,7 @@ class Receipt:
     sample: str
     inputs: dict[str, str]  # fingerprints of what the rows depend on: files, regions, options, release
     paths: list[str]
+    options: dict[str, Any]
     formats: list[str]
     kind: str
     coordinates: str

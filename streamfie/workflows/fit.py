@@ -1,75 +1,193 @@
-"""Fit: estimate every stored sample's proportions."""
+"""Fit: estimate the proportions of every sample in a store."""
 
 import time
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
 from streamfie import cluster, files, models
+from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
-from streamfie.errors import InputError
-from streamfie.fragments import READS
+from streamfie.errors import InputError, describe, some
+from streamfie.fragments import READS, REGION_COUNTS
+from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions
-from streamfie.progress import track
-from streamfie.results import Estimate, Results, RunRecord
-from streamfie.store import Entry, Store
+from streamfie.progress import log, track
+from streamfie.regions import Regions
+from streamfie.results import Estimate, Results, RunRecord, require_free
+from streamfie.store import Entry, Store, Stored
 from streamfie.version import __version__
-from streamfie.workflows.estimate import estimate_each
+from streamfie.workflows.estimate import Fitting, estimate_each
+from streamfie.workflows.joint import estimate_jointly
 
 # Raise this when a release changes any fitted number: every sample is then fitted again.
 REVISION = 1
 
 
+@dataclass(frozen=True)
+class Reference:
+    """An atlas cut down to the chosen cell types, and where it came from."""
+
+    atlas: Atlas
+    inputs: dict[str, str]
+
+    @staticmethod
+    def load(
+        atlas: files.PathLike | Atlas, thetas: files.PathLike | None, options: FitOptions
+    ) -> "Reference":
+        if options.model:
+            models.model_named(options.model)
+        inputs = {
+            name: files.absolute(path)
+            for name, path in (("atlas", atlas), ("thetas", thetas))
+            if path and not isinstance(path, Atlas)
+        }
+        loaded = atlas if isinstance(atlas, Atlas) else read_atlas(atlas, thetas)
+        chosen = editing.subset(loaded, options.cell_types, options.exclude)
+        editing.groups_of(options.group, chosen.cell_types)
+        return Reference(chosen, inputs | {"atlas_fingerprint": chosen.digest()})
+
+
 def fit(
     *,
     store: files.PathLike,
-    atlas: files.PathLike,
+    atlas: files.PathLike | Atlas,
     out: files.PathLike | None = None,
     thetas: files.PathLike | None = None,
     options: FitOptions | None = None,
     compute: Compute | None = None,
     client: Any = None,
 ) -> Results:
-    options, began = options or FitOptions(), time.monotonic()
-    if options.model:
-        models.model_named(options.model)
-    opened = Store.open(store)
-    regions, entries, reference = opened.regions(), opened.entries(), read_atlas(atlas, thetas)
-    if regions is None or not entries:
-        raise InputError(f"{opened.path} holds no samples. Add some with `streamfie ingest`.")
-    digest = regions.digest()
-    estimates = {
-        name: Estimate.failed(name, fault)
-        for name, entry in entries.items()
-        if (fault := _fault(entry, digest))
-    }
-    samples = [entry.stored for name, entry in entries.items() if entry.stored and name not in estimates]
-    kind = models.choose(
-        options.model, reference, any(s.receipt.kind == READS for s in samples) or not samples, False
-    )
-    model = kind(reference, regions, "positions", options)
+    """Fit every sample of a store, and publish the results in the folder `out` if one is given.
+
+    A sample that cannot be fitted does not raise: it gets the status `failed` and a message.
+    """
+    began, options = time.monotonic(), options or FitOptions()
+    if out:
+        require_free(out)
+    opened, reference = Store.open(store), Reference.load(atlas, thetas, options)
     with cluster.connect(compute or Compute(), client) as workers:
-        for estimate in track(estimate_each(samples, model, options, workers), len(samples), "Fitting"):
-            estimates[estimate.sample] = estimate
-    run = RunRecord(
-        __version__,
-        kind.name,
-        asdict(options),
-        options.seed,
-        list(model.cell_types),
-        {},
-        {},
-        {},
-        {"total": time.monotonic() - began},
-        datetime.now(UTC).isoformat(timespec="seconds"),
-    )
-    results = Results(run, [estimates[name] for name in entries])
+        results = fit_store(opened, reference, options, workers)
+    results.run.timings["total"] = round(time.monotonic() - began, 3)
     if out:
         results.write(out)
     return results
 
 
-def _fault(entry: Entry, regions: str) -> str:
-    if entry.stored and entry.stored.receipt.inputs["regions"] != regions:
-        return entry.record.failure or "it was read over other regions than the store's. Ingest it again."
-    return entry.record.failure
+def fit_store(store: Store, reference: Reference, options: FitOptions, workers: cluster.Workers) -> Results:
+    began, atlas = time.monotonic(), reference.atlas
+    regions, entries = store.regions(), store.entries()
+    if regions is None or not entries:
+        raise InputError(f"{store.path} holds no samples. Add some with `streamfie ingest`.")
+    stored = [entry.stored for entry in entries.values() if entry.stored]
+    has_reads = not stored or (any if options.model else all)(
+        sample.receipt.kind == READS for sample in stored
+    )
+    kind = models.choose(options.model, atlas, has_reads, options.is_joint)
+    options, digest = replace(options, model=kind.name), regions.digest()
+    estimates = {
+        name: Estimate.failed(name, fault)
+        for name, entry in entries.items()
+        if (fault := _fault(entry, digest, kind, atlas))
+    }
+    samples = [sample for sample in stored if sample.receipt.sample not in estimates]
+    fittings = _bind(kind, atlas, regions, samples, options, estimates)
+    fitted_atlas = None
+    for coordinates, fitting in fittings.items():
+        due = [sample for sample in samples if sample.receipt.coordinates == coordinates]
+        if options.is_joint:
+            found, fitted_atlas = estimate_jointly(due, fitting, workers)
+        else:
+            found = list(track(estimate_each(due, fitting, workers), len(due), "Fitting"))
+        estimates |= {estimate.sample: estimate for estimate in found}
+    model = next((fitting.model for fitting in fittings.values()), None)
+    run = RunRecord(
+        version=__version__,
+        model=kind.name,
+        parameters=asdict(options),
+        seed=options.seed,
+        cell_types=list(editing.groups_of(options.group, model.cell_types if model else atlas.cell_types)),
+        inputs={"store": store.path, "regions_fingerprint": digest, **reference.inputs},
+        samples={sample.receipt.sample: files.digest(sample.receipt.inputs) for sample in samples},
+        regions=_matches(model, atlas, regions) if model else {},
+        timings={"fit": round(time.monotonic() - began, 3)},
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+    return Results(run, [estimates[name] for name in entries], fitted_atlas)
+
+
+def _fault(entry: Entry, regions: str, kind: type[Model], atlas: Atlas) -> str:
+    """Why a sample cannot be fitted, or ''."""
+    if entry.record.failure or not entry.stored:
+        return entry.record.failure
+    receipt = entry.stored.receipt
+    if receipt.inputs["regions"] != regions:
+        return "it was read over other regions than the store now has. Ingest it again."
+    if receipt.kind != READS and kind.needs_reads:
+        able = models.served_by(atlas, has_reads=False)
+        remedy = f"These models can use it: {', '.join(able)}." if able else "Use an atlas of per-CpG counts."
+        return f"it holds counts, and {kind.name} needs reads. {remedy}"
+    if receipt.kind == REGION_COUNTS and not (atlas.counts and atlas.counts.is_summed):
+        return "its counts are summed over windows, and the atlas's are not. Use its own matrix as the atlas."
+    return ""
+
+
+def _bind(
+    kind: type[Model],
+    atlas: Atlas,
+    regions: Regions,
+    samples: Sequence[Stored],
+    options: FitOptions,
+    failed: dict[str, Estimate],
+) -> dict[str, Fitting]:
+    """The model, for each kind of coordinates that the samples have. Those that it cannot take join `failed`."""
+    fittings = {}
+    for coordinates in dict.fromkeys(sample.receipt.coordinates for sample in samples):
+        try:
+            model = kind(atlas, regions, coordinates, options)
+        except InputError as error:
+            names = (sample.receipt.sample for sample in samples if sample.receipt.coordinates == coordinates)
+            failed |= {name: Estimate.failed(name, describe(error)) for name in names}
+            continue
+        if not model.used.any():
+            raise InputError(
+                f"The atlas has nothing that {kind.name} can use in the store's regions (the atlas begins "
+                f"{some(map(atlas.markers.label, range(min(2, len(atlas.markers)))))}; the store begins "
+                f"{some(map(regions.label, range(min(2, len(regions)))))}). They may be of different genome builds, "
+                "or differ by one base. Ingest with the atlas as --regions."
+            )
+        groups = editing.groups_of(options.group, model.cell_types).values()
+        sums = np.array([np.isin(np.arange(len(model.cell_types)), columns) for columns in groups], float)
+        fittings[coordinates] = Fitting(model, options, sums)
+    if options.is_joint and len(fittings) > 1:
+        raise InputError(
+            "A joint fit needs all samples in the same coordinates. Ingest pat and beta files with --cpgs."
+        )
+    return fittings
+
+
+def _matches(model: Model, atlas: Atlas, regions: Regions) -> dict[str, int]:
+    part = getattr(atlas, model.part)
+    if model.part == "counts" and not part.is_summed:
+        keys = (regions.contig_ids(part.loci.contigs)[part.loci.contig] << 32) + part.loci.start
+        found = regions.measured_in(atlas.coordinates).covers(keys)
+    else:
+        found = (part.loci if model.part == "counts" else part.markers).rows_in(regions) >= 0
+    counts = {
+        "in_store": len(regions),
+        "used": int(model.used.sum()),
+        "atlas_rows": len(found),
+        "atlas_rows_outside_store": int((~found).sum()),
+    }
+    if counts["used"] < len(regions) or not found.all():
+        log.info(
+            "Using %d of the store's %d regions; %d of the atlas's %d rows lie outside them",
+            counts["used"],
+            len(regions),
+            counts["atlas_rows_outside_store"],
+            len(found),
+        )
+    return counts

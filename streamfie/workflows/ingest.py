@@ -86,7 +86,7 @@ def plan(
     common = {"regions": regions.digest(), "options": files.digest(settings), "release": str(REVISION)}
     jobs = []
     for sample in cohort:
-        inputs = {"files": _stamp_files(sample), **common}
+        inputs = {"files": stamp_files(sample), **common}
         stored = entries[sample.name].stored if sample.name in entries else None
         if stored:
             changed = [name for name, value in inputs.items() if stored.receipt.inputs.get(name) != value]
@@ -97,7 +97,7 @@ def plan(
     return jobs
 
 
-def _stamp_files(sample: Sample) -> str:
+def stamp_files(sample: Sample) -> str:
     try:
         return files.digest(
             sorted(files.stamp(file) for path in sample.paths for file in (path, *find_indexes(path)))
@@ -170,7 +170,7 @@ def _ingest_sample(job: Job, shared: tuple[Store, Regions, ReadOptions, int]) ->
     store, regions, options, memory = shared
     sample = job.sample
     reading = read_sample(sample, regions, options, memory)
-    if _stamp_files(sample) != job.inputs["files"]:
+    if stamp_files(sample) != job.inputs["files"]:
         raise InputError(
             f"{', '.join(sample.paths)} changed while being read. Run again when it is complete."
         )
@@ -179,6 +179,7 @@ def _ingest_sample(job: Job, shared: tuple[Store, Regions, ReadOptions, int]) ->
         sample=sample.name,
         inputs=job.inputs,
         paths=list(sample.paths),
+        options=asdict(options),
         formats=reading.formats,
         kind=reading.kind,
         coordinates=reading.coordinates,

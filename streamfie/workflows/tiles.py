@@ -4,21 +4,29 @@ A block is the unit of summing and depends only on the data. A tile is a run of 
 unit of scheduling. So neither the workers nor the memory budget can change a result.
 """
 
+import copy
 import functools
+import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
 from streamfie.cluster import Handle, Workers
 from streamfie.models.base import Block, Model, Statistics
+from streamfie.models.learning import LearningBlock, LearningModel, Rates
 from streamfie.models.solver import Move
 from streamfie.store import Stored
 
 # The rest of a worker's memory goes to the libraries, the atlas and the block in hand.
-RESIDENT_SHARE = 0.3
+RESIDENT_SHARE = 0.22
 TILES_PER_WORKER = 4
+
+
+# A joint block's CpGs. Fewer would make its statistics, which are per sample, larger than its data.
+JOINT_BLOCK_CPGS = 4096
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Span:
     first_region: int
     stop_region: int
     nbytes: int
-    row_group: int
+    row_group: int | None = None  # where a block is one row group of one sample
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,25 @@ def spans_of(sample: Stored, model: Model) -> list[Span]:
         Span(first, stop, model.block_bytes(1, rows, sites, first, stop), number)
         for number, (first, stop, rows, sites) in enumerate(sample.receipt.row_groups)
     ]
+
+
+def joint_spans(samples: Sequence[Stored], model: LearningModel) -> list[Span]:
+    """Runs of regions across all samples, so that each block owns its part of the atlas."""
+    offsets = model.slots.offsets
+    rows, sites = np.sum([group[2:] for sample in samples for group in sample.receipt.row_groups], axis=0)
+    size = JOINT_BLOCK_CPGS if not model.needs_reads else JOINT_BLOCK_CPGS * min(1, 100 / len(samples))
+    edges = [0, *(np.flatnonzero(np.diff(offsets[:-1] // size)) + 1).tolist(), len(offsets) - 1]
+    spans = []
+    for first, stop in itertools.pairwise(edges):
+        share = (offsets[stop] - offsets[first]) / offsets[-1]
+        spans.append(
+            Span(
+                first,
+                stop,
+                model.block_bytes(len(samples), int(rows * share), int(sites * share), first, stop),
+            )
+        )
+    return spans
 
 
 def fits_one_worker(spans: Sequence[Span], memory: int) -> bool:
@@ -75,9 +102,16 @@ class Tile:
         return iter(self.resident or self._load())
 
     def _load(self) -> Iterator[Block]:
-        (sample,), spans = self.plan.samples, self.plan.spans
-        for span, rows in zip(spans, sample.row_groups([span.row_group for span in spans]), strict=True):
-            yield self.model.block([rows], span.first_region, span.stop_region)
+        samples, spans = self.plan.samples, self.plan.spans
+        row_groups = samples[0].row_groups([span.row_group for span in spans if span.row_group is not None])
+        for span in spans:
+            regions = span.first_region, span.stop_region
+            rows = (
+                (sample.between(*regions) for sample in samples)
+                if span.row_group is None
+                else [next(row_groups)]
+            )
+            yield self.model.block(rows, *regions)
 
 
 def e_step(tile: Tile, move: Move) -> list[Statistics]:
@@ -89,6 +123,71 @@ class TiledProblem:
         self.workers = workers
         self.tiles = workers.start(Tile, plans, [model] * len(plans))
 
+    def over_blocks(self, handles: list[Handle]) -> list[Any]:
+        return [block for tile in self.workers.gather(handles) for block in tile]
+
+    def each_tile(self, function: Callable[..., Any], *same: Any) -> list[Handle]:
+        return self.workers.start(function, self.tiles, *([value] * len(self.tiles) for value in same))
+
     def evaluate(self, move: Move) -> Statistics:
-        tiles = self.workers.gather(self.workers.start(e_step, self.tiles, [move] * len(self.tiles)))
-        return functools.reduce(operator.add, (block for tile in tiles for block in tile))
+        return functools.reduce(operator.add, self.over_blocks(self.each_tile(e_step, move)))
+
+    def accept(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A tile's part of the atlas after a move. It stays on its worker; only the statistics are sent."""
+
+    rates: list[Rates]
+    statistics: list[Statistics]
+
+
+def _learning_blocks(tile: Tile) -> Iterator[LearningBlock]:
+    return cast(Iterator[LearningBlock], tile.blocks())
+
+
+def advance(tile: Tile, shard: Shard | None, move: Move) -> Shard:
+    moved = Shard([], [])
+    for number, block in enumerate(_learning_blocks(tile)):
+        rates = block.moved(shard.rates[number] if shard else None, move)
+        moved.rates.append(rates)
+        moved.statistics.append(block.statistics(move.proportions, rates.present, move.curvature))
+    return moved
+
+
+def _statistics(shard: Shard) -> list[Statistics]:
+    return shard.statistics
+
+
+def _fitted_counts(tile: Tile, shard: Shard, proportions: np.ndarray) -> list[np.ndarray]:
+    blocks = zip(_learning_blocks(tile), shard.rates, strict=True)
+    return [block.fitted_counts(proportions, rates.present) for block, rates in blocks]
+
+
+class LearningProblem(TiledProblem):
+    """Tiles that each own the atlas rates of their regions."""
+
+    def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
+        super().__init__(workers, plans, model)
+        self.shards: list[Handle] = [None] * len(plans)
+        self.trial = self.shards
+
+    def restarted(self) -> "LearningProblem":
+        """The same tiles, back at the atlas's own rates."""
+        fresh = copy.copy(self)
+        fresh.shards = [None] * len(self.tiles)
+        return fresh
+
+    def evaluate(self, move: Move) -> Statistics:
+        self.trial = self.workers.start(advance, self.tiles, self.shards, [move] * len(self.tiles))
+        return functools.reduce(operator.add, self.over_blocks(self.workers.start(_statistics, self.trial)))
+
+    def accept(self) -> None:
+        self.shards = self.trial
+
+    def fitted_counts(self, proportions: np.ndarray) -> np.ndarray:
+        """The re-estimated atlas: methylated counts over depths, each (sites, cell types)."""
+        handles = self.workers.start(_fitted_counts, self.tiles, self.shards, [proportions] * len(self.tiles))
+        return np.concatenate(self.over_blocks(handles), axis=1)

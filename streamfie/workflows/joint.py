@@ -1,0 +1,92 @@
+"""Joint fits: every sample has its own proportions, and all share one re-estimated atlas."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamfie.atlas import Atlas, Counts
+from streamfie.cluster import Workers
+from streamfie.errors import InputError
+from streamfie.models.learning import LearningModel
+from streamfie.models.solver import Ascent, Move, normalised
+from streamfie.progress import log, track
+from streamfie.results import Estimate
+from streamfie.store import Stored
+from streamfie.workflows import tiles
+from streamfie.workflows.estimate import Fitting, no_calls
+
+MAX_SAMPLES = 5000
+# Each random start gets this many rounds; the best then goes on alone.
+TRIAL_ROUNDS = 25
+
+
+def estimate_jointly(
+    samples: Sequence[Stored], fitting: Fitting, workers: Workers
+) -> tuple[list[Estimate], Atlas | None]:
+    model, options = fitting.model, fitting.options
+    assert isinstance(model, LearningModel)
+    if len(samples) > MAX_SAMPLES:
+        raise InputError(
+            f"A joint fit takes at most {MAX_SAMPLES:,} samples, not {len(samples):,}. Learn the atlas from a "
+            "store of fewer, then fit all of them with its fitted_atlas.tsv."
+        )
+    plans = tiles.plan_tiles(samples, tiles.joint_spans(samples, model), workers)
+    problem = tiles.LearningProblem(workers, plans, workers.share(model))
+    best = fitting.ascent(problem, Move(fitting.uniform(len(samples))))
+    if not (has_calls := best.statistics.weight > 0).all():
+        failed = [
+            Estimate.failed(s.receipt.sample, str(no_calls(fitting)))
+            for s in itertools.compress(samples, ~has_calls)
+        ]
+        del problem, best
+        rest, atlas = (
+            estimate_jointly(list(itertools.compress(samples, has_calls)), fitting, workers)
+            if has_calls.any()
+            else ([], None)
+        )
+        return failed + rest, atlas
+    if options.unknowns and options.restarts > 1 and options.solver != "em":
+        best = _best_start(best, problem, fitting)
+    for _ in track(
+        iter(lambda: best.converged or best.rounds >= options.max_rounds, True),
+        None,
+        "Fitting jointly",
+        "round",
+    ):
+        best.step()
+    return _conclude(samples, best, model, fitting)
+
+
+def _best_start(best: Ascent, problem: tiles.LearningProblem, fitting: Fitting) -> Ascent:
+    options = fitting.options
+    rounds = min(TRIAL_ROUNDS, options.max_rounds)
+    best.run(rounds)
+    for restart in track(range(1, options.restarts), options.restarts - 1, "Trying other starts", "start"):
+        start = normalised(
+            np.random.default_rng([options.seed, restart]).gamma(2, size=best.proportions.shape)
+        )
+        other = fitting.ascent(problem.restarted(), Move(start, restart=restart))
+        other.run(rounds)
+        log.debug(
+            "start %d: %.3f against %.3f", restart, other.statistics.objective, best.statistics.objective
+        )
+        best = max(best, other, key=lambda ascent: ascent.statistics.objective)
+    return best
+
+
+def _conclude(
+    samples: Sequence[Stored], ascent: Ascent, model: LearningModel, fitting: Fitting
+) -> tuple[list[Estimate], Atlas]:
+    assert isinstance(ascent.problem, tiles.LearningProblem)
+    known = len(model.cell_types) - model.unknowns
+    by_share = known + np.argsort(-ascent.proportions[:, known:].mean(axis=0), kind="stable")
+    order = np.concatenate([np.arange(known), by_share])
+    methylated, depth = ascent.problem.fitted_counts(ascent.proportions)[:, :, order]
+    estimates = [
+        fitting.estimate(
+            sample, ascent.proportions[row, order], ascent.statistics, row, ascent.rounds, ascent.converged
+        )
+        for row, sample in enumerate(samples)
+    ]
+    return estimates, Atlas(model.cell_types, model.loci, Counts(model.loci, methylated, depth))
