@@ -6,6 +6,7 @@ Peers are installed by you, outside this project. A check whose peer is not give
 """
 
 import argparse
+import gzip
 import time
 from pathlib import Path
 
@@ -134,13 +135,94 @@ def deep(work, _):
     print((work / "out" / "samples.tsv").read_text())
 
 
-CHECKS = {check.__name__: check for check in (one_sample, ingest, cohort, deep)}
+def per_update(work, peers):
+    """Epistate and ReAtlas per EM update, and converged ReAtlas against CelFiE-ISH."""
+    ingest_loyfer(work)
+    states, counts = (LOYFER / "lambdas.txt", "--thetas", LOYFER / "thetas.txt"), (LOYFER / "atlas.tsv",)
+    for model, atlas, flag in (("epistate", states, "--lambdas"), ("reatlas", counts, "-a")):
+        updates = [
+            ("--model", model, "--solver", "em", "--tolerance", 0, "--max-rounds", n) for n in (25, 525)
+        ]
+        few, many = (fit(work / "loyfer", *atlas, *options).seconds for options in updates)
+        ours = (many - few) / 500
+        print(f"{model}: {ours * 1000:.2f} ms an update; {few:.2f} s for a 25-update run")
+        if peers.deconvolution:
+            one, all_25 = (
+                run_deconvolution(peers.deconvolution, work, model, n, flag, *atlas) for n in (1, 25)
+            )
+            theirs = (all_25 - one) / 24
+            print(
+                f"  deconvolution_models {theirs:.2f} s an update ({theirs / ours:.0f} times); {all_25:.1f} s a run"
+            )
+    plain, learning = (
+        fit(*stored_cohort(work, 12), "--model", model).seconds for model in ("celfie-ish", "reatlas")
+    )
+    print(f"12 samples converged: reatlas {learning:.1f} s, {learning / plain:.1f} times celfie-ish")
+
+
+def plasma(work, peers):
+    """The pregnancy cohort with one unknown, against CelFiE's script."""
+    matrix, store = SHARED / "restricted/celfie/sample_data.txt.gz", fresh(work / "store")
+    ours = streamfie("ingest", matrix, "--regions", matrix, "--store", store).seconds
+    ours += fit(store, matrix, "--model", "celfie", "--unknowns", 1, "--atlas-prior", 0).seconds
+    print(f"streamfie {ours:.2f} s")
+    if peers.celfie:
+        (work / "matrix.txt").write_bytes(gzip.decompress(matrix.read_bytes()))
+        theirs = timed(*peers.celfie.split(), work / "matrix.txt", fresh(work / "celfie"), 15).seconds
+        print(f"CelFiE {theirs:.1f} s: {theirs / ours:.0f} times")
+
+
+def joint(work, _):
+    """A joint celfie fit of 500 samples, 60,000 CpGs and 31 types with one unknown, in 2GB a worker."""
+    options = (
+        "--samples",
+        500,
+        "--cell-types",
+        32,
+        "--missing-share",
+        0.1,
+        "--markers",
+        7500,
+        "--depth",
+        10,
+        "--atlas-depth",
+        60,
+    )
+    cohort = simulated(work / "joint", *options)
+    streamfie(
+        "ingest",
+        "--samples",
+        cohort / "samples.tsv",
+        "--regions",
+        cohort / "regions.bed",
+        "--store",
+        cohort / "store",
+    )
+    print(
+        fit(
+            cohort / "store",
+            cohort / "atlas.tsv",
+            "--model",
+            "celfie",
+            "--unknowns",
+            1,
+            "--workers",
+            2,
+            "--memory",
+            "2GB",
+        )
+    )
+    print(*(cohort / "out" / "samples.tsv").read_text().splitlines()[:2], sep="\n")
+
+
+CHECKS = {check.__name__: check for check in (one_sample, ingest, cohort, deep, per_update, plasma, joint)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", type=lambda path: Path(path).resolve())
     parser.add_argument("checks", nargs="*", help=", ".join(CHECKS))
     parser.add_argument("--deconvolution", help="deconvolution_models' program")
+    parser.add_argument("--celfie", help="the command that runs CelFiE's celfie.py")
     arguments = parser.parse_args()
     arguments.work.mkdir(exist_ok=True)
     streamfie("demo", fresh(arguments.work / "demo"))  # compiles the kernels

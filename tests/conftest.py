@@ -63,6 +63,14 @@ def loyfer(shared, tmp_path_factory):
     return folder, store
 
 
+@pytest.fixture(scope="session")
+def plasma(shared, tmp_path_factory):
+    """CelFiE's matrix of pregnant and other women, and its store."""
+    matrix, store = shared / "restricted/celfie/sample_data.txt.gz", tmp_path_factory.mktemp("plasma")
+    streamfie.ingest(matrix, regions=matrix, store=store)
+    return matrix, store
+
+
 @pytest.fixture(params=["indexed", "scanned"])
 def both_ways(request, monkeypatch):
     """Small files are scanned whole by default; this also sends them through their index."""

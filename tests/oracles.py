@@ -57,3 +57,24 @@ def log_likelihood(likelihoods, proportions):
 
 def left_to_gain(likelihoods, proportions):
     return len(likelihoods) * np.log((likelihoods / (likelihoods @ proportions)[:, None]).mean(axis=0).max())
+
+
+def rates(methylated, depth):
+    pooled = methylated.sum(axis=1, keepdims=True) / depth.sum(axis=1, keepdims=True)
+    return np.clip(np.where(depth > 0, methylated / np.maximum(depth, 1e-99), pooled), 1e-10, 1 - 1e-10)
+
+
+def learning_em(cohort, methylated, depth, updates):
+    """Proportions and rates, updated together from one E-step."""
+    beta, alpha = rates(methylated, depth), np.full((len(cohort), depth.shape[1]), 1 / depth.shape[1])
+    for _ in range(updates):
+        above, below = methylated.copy(), depth.copy()
+        for sample, fragments in enumerate(cohort):
+            split = posteriors(independent_likelihoods(fragments, beta), alpha[sample])
+            alpha[sample] = split.mean(axis=0)
+            for calls, posterior in zip(fragments, split, strict=True):
+                for cpg, call in calls.items():
+                    above[cpg] += posterior * (call == "C")
+                    below[cpg] += posterior
+        beta = np.clip(np.where(below > 0, above / np.maximum(below, 1e-300), beta), 1e-10, 1 - 1e-10)
+    return alpha, beta
