@@ -75,6 +75,38 @@ class ReadOptions(Options):
     cpgs: str | None = option(None, "CpG list, or wgbstools CpG dictionary.", "FILE")
     fasta: str | None = option(None, "Reference genome, in place of a CpG list.", "FILE")
     format: str | None = option(None, "Input format. [default: recognised from the content]", "NAME")
+    taps: bool = option(False, "TAPS chemistry: converted cytosines are the methylated ones.")
+    snps: str | None = option(
+        None, "VCF or BED of variants whose CpGs to mask; or use a snps column in the sheet.", "FILE"
+    )
+    common_snps: str | None = option(None, "VCF or BED of common variants, such as dbSNP's.", "FILE")
+    snp_quality: float = option(60.0, "Least genotype quality of a variant.", "GQ", least=0)
+    common_snp_quality: float = option(15.0, "Least genotype quality of a common variant.", "GQ", least=0)
+    min_mapq: int | None = option(
+        None, "Alignments: least mapping quality. [default: 40; 10 for long reads]", "N", least=0, most=255
+    )
+    min_base_quality: int | None = option(
+        None, "Alignments: least base quality. [default: 20; 0 for long reads]", "N", least=0, most=255
+    )
+    trim: str | None = option(
+        None,
+        "Alignments: bases to ignore at read ends; or four numbers, for 5' and 3' of mate 1, then of mate 2. "
+        "[default: 3; 0 for long reads]",
+        "N",
+    )
+    keep_duplicates: bool = option(False, "Alignments: use reads that are marked as duplicates.")
+    mod_threshold: float = option(0.67, "Long reads: least probability for a call.", "P", least=0.5, most=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.trims(0)
+
+    def trims(self, default: int) -> tuple[int, int, int, int]:
+        text = str(default if self.trim is None else self.trim).replace(" ", "")
+        if not re.fullmatch(r"\d{1,6}((,\d{1,6}){3})?", text):
+            raise UsageError(f"--trim takes one number, or four such as 3,3,10,3, not {self.trim!r}.")
+        a, b, c, d = map(int, (text.split(",") * 4)[:4])
+        return a, b, c, d
 
 
 @dataclass(frozen=True, kw_only=True)

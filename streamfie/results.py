@@ -30,6 +30,7 @@ SAMPLE_COLUMNS: dict[str, Callable[[str], Any]] = {
     "rounds": int,
     "converged": "true".__eq__,
     "regions_covered": int,
+    "flags": str,
 }
 SHARE_COLUMNS: dict[str, Callable[[str], Any]] = {"proportion": _number}
 
@@ -46,6 +47,7 @@ class Estimate:
     rounds: int = 0
     converged: bool = False
     regions_covered: int = 0
+    flags: str = ""  # what to beware of, in plain words; empty for a sound fit
     proportion: tuple[float, ...] = ()
 
     @staticmethod

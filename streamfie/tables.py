@@ -203,6 +203,7 @@ def sniff(
         if is_header:
             header, first = _without_empty_end(rows[first]), first + 1
         else:
+            first = next(i for i in kept if marks(rows[i]))  # a row that is cut short is no title
             width = len(_without_empty_end(rows[first]))
             above = [row for row in map(_without_empty_end, rows[:first]) if _may_head(row, width)]
             header = above[-1] if above else ()

@@ -12,8 +12,8 @@ def epiread_fragments(rows):
             seen = {}
             for site, letter in zip(map(int, str(row[6]).split(",")), row[7].upper(), strict=True):
                 if letter in "CT":
-                    seen.setdefault(site, set()).add(letter)
-            yield row[0], {site: letters.pop() for site, letters in seen.items() if len(letters) == 1}
+                    seen.setdefault(site, letter)
+            yield row[0], seen
 
 
 def clipped(fragments, regions):

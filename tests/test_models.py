@@ -12,6 +12,7 @@ from scipy.optimize import nnls
 from streamfie import FitOptions
 from streamfie.atlas import Atlas, Classes, Counts, Epistates
 from streamfie.fragments import Fragments
+from streamfie.kernels.rates import weighted_logs
 from streamfie.models.solver import bounded_maximum
 from streamfie.regions import Regions
 from streamfie.workflows.arrays import as_stored, fit_stored
@@ -275,3 +276,10 @@ def test_subsets_groups_and_min_cpgs():
     long = [len(calls) >= 5 for calls in problem.fragments[0]]
     assert shares(problem.updates("celfie-ish", 3, min_cpgs=5)) == pytest.approx(oracles.em(plain[long], 3))
     assert problem.fit("uxm", exclude="b").run.regions["used"] == (problem.atlas.classes.targets != "b").sum()
+
+
+@given(seeds)
+def test_the_vectorised_logarithm(seed):
+    values = np.exp(np.random.default_rng(seed).uniform(-300, 3, 64))
+    found = [weighted_logs(weights, values) for weights in np.eye(64)]
+    assert found == pytest.approx(np.log(values), rel=1e-14, abs=1e-15)

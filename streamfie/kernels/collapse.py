@@ -63,12 +63,11 @@ def join(
     out_sites: np.ndarray,
     out_calls: np.ndarray,
 ) -> None:
-    """Merge each row with its partner (-1 for none). A call beats a missing one; opposite calls cancel."""
+    """Merge each row with its partner (-1 for none). At each site the first call stands."""
     filled = 0
     for out in range(len(rows)):
         a, a_stop = offsets[rows[out]], offsets[rows[out] + 1]
         b, b_stop = (offsets[partners[out]], offsets[partners[out] + 1]) if partners[out] >= 0 else (0, 0)
-        is_contested = False
         while a < a_stop or b < b_stop:
             if b == b_stop or (a < a_stop and sites[a] <= sites[b]):
                 site, call = sites[a], calls[a]
@@ -79,10 +78,8 @@ def join(
             if filled == out_offsets[out] or out_sites[filled - 1] != site:
                 out_sites[filled], out_calls[filled] = site, call
                 filled += 1
-                is_contested = False
-            elif call != MISSING and call != out_calls[filled - 1]:
-                is_contested |= out_calls[filled - 1] != MISSING
-                out_calls[filled - 1] = MISSING if is_contested else call
+            elif out_calls[filled - 1] == MISSING:
+                out_calls[filled - 1] = call
         out_offsets[out + 1] = filled
 
 

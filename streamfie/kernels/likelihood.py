@@ -1,4 +1,4 @@
-"""Pattern likelihoods and the E-step. Matrices are (rows, cell types), padded with zero columns."""
+"""Pattern likelihoods and the E-step. Matrices are (rows, cell types), and may be padded."""
 
 import numpy as np
 
@@ -70,26 +70,26 @@ def _store_scaled(product: np.ndarray, out: np.ndarray, least: float) -> float:
 def multiply_calls(
     offsets: np.ndarray,
     codes: np.ndarray,
-    chances: np.ndarray,
+    rates: np.ndarray,
     product: np.ndarray,
     out: np.ndarray,
     scales: np.ndarray,
 ) -> float:
-    """Multiply the rows of `chances` that each row's codes name, and scale the result to sum to 1.
+    """Multiply the chances of each row's calls, at `rates` by slot, and scale the result to sum to 1.
 
     The divisors go to `scales`. Long rows are also rescaled on the way: on entry `scales` holds the
     counts, and the count-weighted log of those further divisors is returned.
     """
     log_scale = 0.0
     for row in range(len(out)):
-        first = chances[codes[offsets[row]]]
         for column in range(len(product)):
-            product[column] = first[column]
-        for call in range(offsets[row] + 1, offsets[row + 1]):
-            chance = chances[codes[call]]
+            product[column] = 1.0
+        for call in range(offsets[row], offsets[row + 1]):
+            rate, is_methylated = rates[codes[call] >> 1], np.int64(codes[call] & 1)
+            offset, sign = np.float64(1 - is_methylated), np.float64(2 * is_methylated - 1)
             for column in range(len(product)):
-                product[column] *= chance[column]
-            if (call - offsets[row]) % CALLS_BETWEEN_RESCALINGS == 0:
+                product[column] *= offset + sign * rate[column]
+            if (call + 1 - offsets[row]) % CALLS_BETWEEN_RESCALINGS == 0:
                 log_scale += scales[row] * np.log(_store_scaled(product, product, 1e-140))
         scales[row] = _store_scaled(product, out[row], LEAST_LIKELIHOOD)
     return log_scale
@@ -159,38 +159,16 @@ def add_expected_calls(
     posterior: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add each row's fragments, split by posterior, to the rows of `out` that its codes name."""
+    """Add each row's fragments, split by posterior, to out[methylated, slot] for each of its calls."""
     for row in range(len(counts)):
         likelihood = likelihoods[row]
         weight = counts[row] / _evidence(likelihood, proportions)
         for column in range(len(posterior)):
             posterior[column] = weight * likelihood[column] * proportions[column]
         for call in range(offsets[row], offsets[row + 1]):
-            total = out[codes[call]]
+            total = out[codes[call] & 1, codes[call] >> 1]
             for column in range(len(posterior)):
                 total[column] += posterior[column]
-
-
-@vector_kernel
-def count_ratios(
-    methylated: np.ndarray, unmethylated: np.ndarray, rate: np.ndarray, high: np.ndarray, low: np.ndarray
-) -> None:
-    """The E-step of the count models: each count over its evidence, given the mixture's rates."""
-    for i in range(len(rate)):
-        high[i] = methylated[i] / rate[i]
-        low[i] = unmethylated[i] / (1 - rate[i])
-
-
-@vector_kernel
-def count_scores(
-    high: np.ndarray, low: np.ndarray, rate: np.ndarray, rates: np.ndarray, scores: np.ndarray
-) -> None:
-    """One sample's centred scores, a row for each site: their cross product gives the curvature."""
-    for site in range(len(rate)):
-        root = np.sqrt(high[site] / rate[site] + low[site] / (1 - rate[site]))
-        own, score = rates[site], scores[site]
-        for column in range(len(own)):
-            score[column] = root * (own[column] - rate[site])
 
 
 @kernel

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamfie.bgzf import MAX_BLOCK_BYTES
+from streamfie.kernels import bam_record as bam
 from streamfie.kernels import kernel
 from streamfie.kernels.inflate import block_size, inflate
 from streamfie.kernels.text import (
@@ -22,8 +23,8 @@ NEED_DATA, PASSED, FULL, NEW_CONTIG, MALFORMED, CORRUPT, MISLANDED = range(7)
 ROWS, BYTES, LINE, SEEN, CONTIG, LONGEST, STOP_CONTIG, STOP_AFTER, GAP_START, GAP_END = range(10)
 AT, FILLED, BLOCK, NEXT_BLOCK, BLOCK_SIZE = range(10, 15)
 STATE_SIZE = 15
-# How a line gives its extent: an end column, a pattern of consecutive CpG indices, or sites.
-INTERVAL, PATTERN, SITES = range(3)
+# How a record gives its extent: an end column, a pattern of consecutive CpG indices, sites, or a CIGAR.
+INTERVAL, PATTERN, SITES, BAM = range(4)
 # A row with more letters than a short read can have may be this many bases long for each.
 SHORT_READ_LETTERS, BASES_PER_LETTER = 64, 1000
 HASH = ord("#")
@@ -147,6 +148,48 @@ def _select_lines(
 
 
 @kernel
+def _select_alignments(
+    data: np.ndarray,
+    at: int,
+    contigs: np.ndarray,
+    extents: np.ndarray,
+    targets: np.ndarray,
+    out: np.ndarray,
+    rows: np.ndarray,
+    state: np.ndarray,
+) -> tuple[int, int]:
+    """The same for BAM records. contigs: the number of each contig of the header."""
+    while at + 4 <= len(data):
+        stop = at + 4 + bam.int32(data, at)
+        if not bam.NAME < stop - at - 4 <= bam.MAX_RECORD_BYTES:
+            return MALFORMED, at
+        if stop > len(data):
+            break
+        record = data[at + 4 : stop]
+        cigar, sequence, qualities, tags = bam.parts(record)
+        number, start = bam.int32(record, bam.CONTIG), bam.int32(record, bam.POSITION)
+        if (
+            not (cigar > bam.NAME and sequence <= qualities <= tags <= len(record))
+            or record[cigar - 1]
+            or not -1 <= number < len(contigs)
+        ):
+            return MALFORMED, at
+        contig = state[CONTIG] = contigs[number] if number >= 0 and start >= 0 else -1
+        if state[STOP_CONTIG] >= 0 and (contig != state[STOP_CONTIG] or start > state[STOP_AFTER]):
+            return PASSED, at
+        if contig >= 0:
+            extents[contig, 1] = start
+            key = (contig << 32) + start
+            near = is_near(targets, key, key + min(bam.lengths(record, cigar, sequence)[1], 2**31), state)
+            if near and not hold(data, at + 4, stop, contig, out, rows, state):
+                return FULL, at
+        state[SEEN] += 1
+        state[LINE] += 1
+        at = stop
+    return NEED_DATA, at
+
+
+@kernel
 def pump(
     raw: np.ndarray,
     raw_start: int,
@@ -167,9 +210,14 @@ def pump(
     while True:
         at, filled = state[AT], state[FILLED]
         if at <= filled:
-            status, at = _select_lines(
-                buffer[:filled], at, layout, contigs, extents, targets, out, rows, state
-            )
+            if layout[0] == BAM:
+                status, at = _select_alignments(
+                    buffer[:filled], at, contigs[1], extents, targets, out, rows, state
+                )
+            else:
+                status, at = _select_lines(
+                    buffer[:filled], at, layout, contigs, extents, targets, out, rows, state
+                )
             state[AT] = at
             if status != NEED_DATA:
                 return status
@@ -192,5 +240,5 @@ def pump(
         state[BLOCK] = state[NEXT_BLOCK]
         state[NEXT_BLOCK] += size
         state[FILLED] += state[BLOCK_SIZE]
-        if 0 < at <= state[FILLED] and buffer[at - 1] != NEWLINE:
+        if layout[0] != BAM and 0 < at <= state[FILLED] and buffer[at - 1] != NEWLINE:
             return MISLANDED

@@ -105,6 +105,6 @@ def padded_width(columns: int) -> int:
 
 
 def padded(values: np.ndarray) -> np.ndarray:
-    out = np.zeros((*values.shape[:-1], padded_width(values.shape[-1])))
-    out[..., : values.shape[-1]] = values
-    return out
+    """With the last column repeated. The copies get a proportion of 0."""
+    columns = values.shape[-1]
+    return np.ascontiguousarray(values[..., np.minimum(np.arange(padded_width(columns)), columns - 1)])

@@ -6,8 +6,8 @@ import numpy as np
 
 from streamfie.atlas import Atlas
 from streamfie.fragments import Fragments
-from streamfie.models.base import Model
-from streamfie.models.patterns import Patterns, call_chances
+from streamfie.models.base import Model, padded
+from streamfie.models.patterns import Patterns
 from streamfie.models.slots import place_counts, with_prior
 from streamfie.options import FitOptions
 from streamfie.regions import Regions
@@ -22,11 +22,11 @@ class CelfieIsh(Model):
         super().__init__(atlas, regions, coordinates, options)
         self.slots, counts = place_counts(atlas, regions, coordinates)
         self.used = np.diff(self.slots.offsets) > 0
-        self.chances = call_chances(with_prior(counts.methylated, counts.depth, options.atlas_prior)[2])
+        self.rates = padded(with_prior(counts.methylated, counts.depth, options.atlas_prior)[2])
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
         (fragments,) = samples
-        return Patterns.independent(self.slots.locate(fragments, self.min_cpgs), self.chances)
+        return Patterns.independent(self.slots.locate(fragments, self.min_cpgs), self.rates)
 
 
 MODELS = (CelfieIsh,)

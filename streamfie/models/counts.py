@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.fragments import Fragments
-from streamfie.kernels.likelihood import add_calls, count_ratios, count_scores
+from streamfie.kernels.likelihood import add_calls
+from streamfie.kernels.rates import binomial_logs, count_ratios, count_scores
 from streamfie.models.base import Statistics, stacked
 from streamfie.models.slots import Slots, count_runs
 
@@ -68,7 +69,7 @@ class SiteCounts:
             second = _curvatures(high, low, mixed, rates) if curvature else None
             gradient = (high - low) @ rates + low.sum(axis=1, keepdims=True)
             methylated, unmethylated = self.methylated[slab], self.unmethylated[slab]
-            log_likelihood = np.vecdot(methylated, np.log(mixed)) + np.vecdot(unmethylated, np.log(1 - mixed))
+            log_likelihood = np.array(list(map(binomial_logs, methylated, unmethylated, mixed)))
             weight = methylated.sum(axis=1) + unmethylated.sum(axis=1)
             parts.append(
                 Statistics(self.fragments[slab], self.covered[slab], weight, log_likelihood, gradient, second)
@@ -80,7 +81,9 @@ class SiteCounts:
         for slab, _, high, low in self._e_steps(proportions, rates):
             methylated += high.T @ proportions[slab]
             unmethylated += low.T @ proportions[slab]
-        return methylated * rates, unmethylated * (1 - rates)
+        methylated *= rates
+        unmethylated *= 1 - rates
+        return methylated, unmethylated
 
 
 def _curvatures(high: np.ndarray, low: np.ndarray, mixed: np.ndarray, rates: np.ndarray) -> np.ndarray:

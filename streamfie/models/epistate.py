@@ -7,7 +7,7 @@ import numpy as np
 from streamfie.atlas import Atlas
 from streamfie.fragments import Fragments
 from streamfie.models.base import EDGE, Model, padded
-from streamfie.models.patterns import Patterns, call_chances
+from streamfie.models.patterns import Patterns
 from streamfie.models.slots import Slots, pooled_where_missing, require_coordinates
 from streamfie.options import FitOptions
 from streamfie.regions import Regions, offsets_of, spans
@@ -47,9 +47,7 @@ class Epistate(Model):
             offsets_of(np.bincount(regions[kept], minlength=stop_region)), sites[kept].astype(np.int32)
         )
         located = slots.locate(rows, self.min_cpgs)
-        return Patterns.independent(located, call_chances(self.thetas[cpgs[kept]]), np.float64).mixed(
-            self.weights
-        )
+        return Patterns.independent(located, self.thetas[cpgs[kept]], np.float64).mixed(self.weights)
 
 
 MODELS = (Epistate,)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
+from streamfie.kernels.rates import binomial_logs, carry_on, update_rates
 from streamfie.models.base import EDGE, Block, Model
 from streamfie.models.slots import Slots, place_counts, with_prior
 from streamfie.models.solver import Move
@@ -30,7 +31,7 @@ class Prior:
     seed: tuple[int, ...]
 
     def log_likelihood(self, rates: np.ndarray) -> float:
-        return float(np.vdot(self.methylated, np.log(rates)) + np.vdot(self.unmethylated, np.log(1 - rates)))
+        return binomial_logs(self.methylated.reshape(-1), self.unmethylated.reshape(-1), rates.reshape(-1))
 
     def first_rates(self, restart: int) -> np.ndarray:
         rates, known = self.rates.copy(), self.rates.shape[1] - self.unknowns
@@ -47,12 +48,14 @@ class LearningBlock(Block):
 
     @abstractmethod
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The samples' methylated and unmethylated calls, split among the cell types by posterior."""
+        """The samples' methylated and unmethylated calls, split by posterior, as two new C-ordered arrays."""
 
-    def _totals(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        methylated, unmethylated = self.expected_calls(proportions, rates)
-        methylated = methylated + self.prior.methylated
-        return methylated, methylated + unmethylated + self.prior.unmethylated
+    def _m_step(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The next rates, and the depth that the atlas and the samples give them together."""
+        first, second = self.expected_calls(proportions, rates)
+        arrays = (first, second, self.prior.methylated, self.prior.unmethylated, rates)
+        update_rates(*(array.reshape(-1) for array in arrays), EDGE)
+        return first, second
 
     def moved(self, rates: Rates | None, move: Move) -> Rates:
         if rates is None:
@@ -61,14 +64,12 @@ class LearningBlock(Block):
         assert move.rates_from is not None
         start = rates.present
         if move.momentum:
-            start = np.clip(start + move.momentum * (start - rates.before), start / 2, (1 + start) / 2)
-        methylated, depth = self._totals(move.rates_from, start)
-        updated = np.divide(methylated, depth, out=start.copy(), where=depth > 0)
-        return Rates(np.clip(updated, EDGE, 1 - EDGE, out=updated), rates.present)
+            start = np.empty(start.shape)
+            carry_on(rates.present.reshape(-1), rates.before.reshape(-1), move.momentum, start.reshape(-1))
+        return Rates(self._m_step(move.rates_from, start)[0], rates.present)
 
     def fitted_counts(self, proportions: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """The rates as counts, at the depth that the atlas and the samples give them together."""
-        _, depth = self._totals(proportions, rates)
+        _, depth = self._m_step(proportions, rates)
         return np.stack([rates * depth, depth])
 
 

@@ -6,15 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from streamfie.kernels import likelihood as kernels
-from streamfie.models.base import Block, Statistics, padded, padded_width
+from streamfie.kernels.rates import weighted_logs
+from streamfie.models.base import Block, Statistics
 from streamfie.models.slots import Located, count_runs
-
-
-def call_chances(rates: np.ndarray) -> np.ndarray:
-    """(slots, columns) rates as a table of the chance of each code."""
-    chances = np.zeros((len(rates), 2, padded_width(rates.shape[1])))
-    chances[:, 0, : rates.shape[1]], chances[:, 1, : rates.shape[1]] = 1 - rates, rates
-    return chances.reshape(-1, chances.shape[2])
 
 
 @dataclass(frozen=True)
@@ -28,15 +22,19 @@ class Patterns(Block):
     log_scale: float  # what the scaling took out of the log-likelihood
 
     @staticmethod
-    def independent(located: Located, chances: np.ndarray, dtype: type = np.float32) -> "Patterns":
-        """Calls are independent given the column."""
-        out: np.ndarray = np.empty((len(located.rows), chances.shape[1]), dtype)
+    def independent(located: Located, rates: np.ndarray, dtype: type = np.float32) -> "Patterns":
+        """Calls are independent given the column. rates: (slots, columns)."""
+        out: np.ndarray = np.empty((len(located.rows), rates.shape[1]), dtype)
         scales = located.counts.copy()
         log_scale = kernels.multiply_calls(
-            located.offsets, located.codes, chances, np.empty(out.shape[1]), out, scales
+            located.offsets, located.codes, rates, np.empty(out.shape[1]), out, scales
         )
         return Patterns(
-            out, located.counts, located.regions, located.rows, log_scale + located.counts @ np.log(scales)
+            out,
+            located.counts,
+            located.regions,
+            located.rows,
+            log_scale + weighted_logs(located.counts, scales),
         )
 
     def mixed(self, weights: np.ndarray) -> "Patterns":
@@ -44,7 +42,7 @@ class Patterns(Block):
         out, scales = np.empty((len(self.counts), weights.shape[2]), np.float32), np.empty(len(self.counts))
         kernels.mix_states(self.likelihoods, self.regions, weights, np.empty(out.shape[1]), out, scales)
         return Patterns(
-            out, self.counts, self.regions, self.rows, self.log_scale + self.counts @ np.log(scales)
+            out, self.counts, self.regions, self.rows, self.log_scale + weighted_logs(self.counts, scales)
         )
 
     @cached_property
@@ -60,8 +58,10 @@ class Patterns(Block):
         n_types, (n_rows, width) = proportions.shape[1], self.likelihoods.shape
         evidence, gradient = np.empty(n_rows), np.zeros(width)
         scores = np.empty((n_rows if curvature else 0, width), np.float32)
-        kernels.e_step(self.likelihoods, self.counts, padded(proportions[0]), evidence, gradient, scores)
+        shares = np.zeros(width)
+        shares[:n_types] = proportions[0]
+        kernels.e_step(self.likelihoods, self.counts, shares, evidence, gradient, scores)
         gradient, total = gradient[:n_types], self.counts.sum(keepdims=True)
         second = (scores.T @ scores)[None, :n_types, :n_types].astype(np.float64) if curvature else None
-        log_likelihood = self.log_scale + self.counts @ np.log(evidence, out=evidence)
+        log_likelihood = self.log_scale + weighted_logs(self.counts, evidence)
         return Statistics(total, self.covered, total, np.array([log_likelihood]), gradient[None], second)

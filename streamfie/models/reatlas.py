@@ -7,9 +7,9 @@ import numpy as np
 
 from streamfie.fragments import Fragments
 from streamfie.kernels.likelihood import add_expected_calls
-from streamfie.models.base import Statistics, padded, stacked
+from streamfie.models.base import Statistics, stacked
 from streamfie.models.learning import LearningBlock, LearningModel, Prior
-from streamfie.models.patterns import Patterns, call_chances
+from streamfie.models.patterns import Patterns
 from streamfie.models.slots import Located
 
 
@@ -20,23 +20,21 @@ class _Block(LearningBlock):
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         assert rates is not None
-        chances = call_chances(rates)
         # In double precision, since rounding that changed with the rates would hide small gains.
         each = [
-            Patterns.independent(located, chances, np.float64).statistics(shares[None], None, curvature)
+            Patterns.independent(located, rates, np.float64).statistics(shares[None], None, curvature)
             for located, shares in zip(self.samples, proportions, strict=True)
         ]
         return replace(stacked(each), log_prior=self.prior.log_likelihood(rates))
 
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances = call_chances(rates)
-        totals, scratch = np.zeros(chances.shape), np.empty(chances.shape[1])
-        for located, shares in zip(self.samples, padded(proportions), strict=True):
-            likelihoods = Patterns.independent(located, chances, np.float64).likelihoods
+        totals, scratch = np.zeros((2, *rates.shape)), np.empty(rates.shape[1])
+        for located, shares in zip(self.samples, proportions, strict=True):
+            likelihoods = Patterns.independent(located, rates, np.float64).likelihoods
             add_expected_calls(
                 likelihoods, located.counts, shares, located.offsets, located.codes, scratch, totals
             )
-        return totals[1::2, : rates.shape[1]], totals[::2, : rates.shape[1]]
+        return totals[1], totals[0]
 
 
 class ReAtlas(LearningModel):

@@ -1,10 +1,15 @@
 """Input formats. A new one is a module with a `FORMATS` tuple, named in the line below."""
 
+from streamfie import tables
 from streamfie.errors import InputError, unknown_name
-from streamfie.readers import epiread, matrix
+from streamfie.readers import bam, counts, epibed, epiread, matrix, wgbstools
 from streamfie.readers.source import Format, Head
 
-FORMATS = {entry.name: entry for module in (epiread, matrix) for entry in module.FORMATS}
+FORMATS = {
+    entry.name: entry
+    for module in (bam, wgbstools, epibed, epiread, matrix, counts)
+    for entry in module.FORMATS
+}
 
 
 def format_named(name: str) -> Format:
@@ -22,6 +27,7 @@ def recognise(head: Head, name: str | None = None) -> Format:
     for entry in FORMATS.values():
         if entry.recognises(head):
             return entry
+    tables.sniff(head.path, 2, what="reads or counts")  # names a wrong encoding, or a lack of rows
     first_line = head.lines[min(head.heading_lines, len(head.lines) - 1)][:120].decode(errors="replace")
     raise InputError(
         f"{head.path}: the format is not recognised from rows like {first_line!r}. "

@@ -13,10 +13,11 @@ from streamfie import files, tables
 from streamfie.caching import Shared
 from streamfie.errors import InputError, some
 from streamfie.kernels import select
+from streamfie.options import ReadOptions
 from streamfie.readers.index import find_indexes
 from streamfie.readers.scan import SLACK, Scan
 from streamfie.readers.source import Account, Head, Source
-from streamfie.regions import LOW_BITS, Regions, contig_order, find, pack
+from streamfie.regions import LOW_BITS, NO_INDEX, Regions, contig_order, find, pack
 from streamfie.tables import Layout, Table
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _NUMBERED_CONTIG = re.compile(r"(chr)?(\d+|X|Y|M|MT)")
 FASTA_PIECE = 1 << 24
+LEAST_EVIDENCE = 10  # sites, before a mismatch is believed
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class CpGs:
 
 
 _loaded: Shared[CpGs] = Shared(4)
+
+
+def are_adjacent(keys: np.ndarray) -> bool:
+    """Whether many of these sorted, distinct sites touch, which the Cs of CpGs never do."""
+    return len(keys) > 1 and bool(np.mean(np.diff(keys) == 1) > 0.05)
 
 
 def reference_path(source: Source) -> str | None:
@@ -108,32 +115,48 @@ def near_regions(source: Source, layout: Layout, regions: Regions) -> Iterator[T
 
 def _from_list(source: Source, windows: Regions, numbered: bool) -> CpGs:
     layout = tables.sniff(source.path, 2, what="a CpG list (contig, position)")
-    is_dictionary = layout.width > 2 and any(
-        row[2].isdecimal() and row[1].isdecimal() and int(row[2]) - int(row[1]) not in (1, 2)
-        for row in layout.rows
-    )
-    must_count = numbered and not is_dictionary
-    keys, indices, total = [np.empty(0, np.int64)], [np.empty(0, np.int64)], 0
-    counts: dict[str, int] = {}
-    for table in tables.chunks(layout) if must_count else near_regions(source, layout, windows):
+    ends = [
+        (row[1], row[2]) for row in layout.rows if len(row) > 2 and row[1].isdecimal() and row[2].isdecimal()
+    ]
+    is_dictionary = any(int(end) - int(start) not in (1, 2) for start, end in ends)
+    keys, indices = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    extents: dict[str, tuple[int, int]] = {}  # each contig's indices; for a plain list, its ranks
+    for table in tables.chunks(layout) if numbered else near_regions(source, layout, windows):
         names, codes = table.categories(0)
-        contig = windows.contig_ids(names)[codes]
-        site_keys = pack(contig, table.integers(1) - is_dictionary)
-        near = (contig >= 0) & windows.covers(site_keys)
+        site_keys = pack(windows.contig_ids(names)[codes], table.integers(1) - is_dictionary)
         index = table.integers(2) if is_dictionary else np.zeros(len(table), np.int64)
-        for code, name in enumerate(names if must_count else ()):
+        for code, name in enumerate(names if numbered else ()):
             rows = np.flatnonzero(codes == code)
-            index[rows] = counts.get(name, 0) + np.arange(len(rows))
-            counts[name] = counts.get(name, 0) + len(rows)
+            low, high = extents.get(name, (2**31, 0))
+            if not is_dictionary:
+                if (np.diff(site_keys[rows]) <= 0).any():
+                    raise InputError(
+                        f"{source.path}: {name} is not sorted, so its CpGs cannot be numbered. Sort the list."
+                    )
+                index[rows] = high + np.arange(len(rows))
+            extents[name] = min(low, int(index[rows].min())), max(high, int(index[rows].max()) + 1)
+        near = windows.covers(site_keys)
         keys.append(site_keys[near])
         indices.append(index[near])
     distinct, first = np.unique(np.concatenate(keys), return_index=True)
     if not len(distinct):
         raise InputError(
-            f"{source.path}: none of its CpGs lies in or near a region. Use a list for the regions' genome."
+            f"{source.path}: none of its CpGs lies in or near a region. Use a list for the regions' genome build."
         )
-    cpgs = CpGs(distinct, np.concatenate(indices)[first], total=total)
-    return _numbered(cpgs, windows, counts) if must_count else cpgs
+    cpgs = CpGs(distinct, np.concatenate(indices)[first])
+    if not numbered:
+        return cpgs
+    if not is_dictionary:
+        return _numbered(cpgs, windows, {name: high for name, (_, high) in extents.items()})
+    ranges = dict(zip(windows.contig_ids(list(extents)).tolist(), extents.values(), strict=True))
+    is_whole = (
+        sum(high - low for low, high in extents.values()) == max(high for _, high in extents.values()) - 1
+    )
+    return (
+        replace(cpgs, index_ranges=ranges, total=max(high for _, high in extents.values()) - 1)
+        if is_whole
+        else cpgs
+    )
 
 
 def _numbered(cpgs: CpGs, windows: Regions, counts: dict[str, int]) -> CpGs:
@@ -203,3 +226,27 @@ def _from_fasta(path: str, windows: Regions, numbered: bool) -> CpGs:
     distinct, first = np.unique(np.concatenate([np.empty(0, np.int64), *keys]), return_index=True)
     cpgs = CpGs(distinct, np.concatenate(ranks)[first] if numbered else distinct & LOW_BITS, lengths=lengths)
     return _numbered(cpgs, windows, counts) if numbered else cpgs
+
+
+def check_reference(regions: Regions, options: ReadOptions) -> None:
+    """Hold the regions against the CpG list or FASTA file, before any sample is read."""
+    source = Source(Head("The list of regions"), "", regions, options)
+    listed = given(source)
+    if listed is None:
+        return
+    for contig, length in listed.lengths.items():
+        if (furthest := regions.start[regions.contig == contig].max(initial=0)) >= length:
+            raise mismatch(
+                source,
+                f"a region starts at {furthest:,} on {regions.contigs[contig]}, which has {length:,} bases",
+            )
+    first, stop = (
+        np.searchsorted(listed.keys, pack(regions.contig, edge)) for edge in (regions.start, regions.end)
+    )
+    counted = (regions.start_cpg != NO_INDEX) & np.isin(regions.contig, listed.keys >> 32)
+    if counted.sum() >= LEAST_EVIDENCE:
+        share = np.mean((abs(stop - first - (regions.end_cpg - regions.start_cpg)) <= 1)[counted])
+        if share < 0.5:
+            raise mismatch(
+                source, f"only {share:.0%} of the regions hold as many of its CpGs as their indices say"
+            )

@@ -1,5 +1,6 @@
 """The samples of a CelFiE input matrix: a (methylated, depth) pair of columns each."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,9 +38,12 @@ def _sample_columns(layout: Layout) -> range:
 
 
 def _recognises(head: Head, is_summed: bool) -> bool:
-    if b"meth" not in head.data[:4096].lower():
+    if not re.search(
+        rb"meth\b.*(depth|cov|total)|(depth|cov|total).*meth\b",
+        head.data[: 1 << 16].lower().partition(b"\0")[0][:8192],
+    ):
         return False
-    layout = _layout(head.path)
+    layout = head.layout
     has_pairs = bool(layout.header) and pairs.has_roles(
         [layout.header[column] for column in _sample_columns(layout)]
     )
@@ -54,7 +58,7 @@ def _load(path: str) -> _Matrix:
 
 
 def _samples(head: Head) -> list[str]:
-    layout = _layout(head.path)
+    layout = head.layout
     return list(pairs.find_pairs(layout, _sample_columns(layout)))
 
 

@@ -33,7 +33,7 @@ class Clipper:
 
 
 def join_mates(pieces: Fragments) -> Fragments:
-    """Make one row of the two mates of a name in a region, and give every row each site once."""
+    """Make one row of the two mates of a name in a region, where mate 1 wins, and give every row each site once."""
     partners = np.full(len(pieces), -1)
     is_row = np.ones(len(pieces), bool)
     named = np.flatnonzero(pieces.mates)

@@ -5,20 +5,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamfie.errors import InputError
-from streamfie.fragments import MISSING, REGION_COUNTS, Fragments
+from streamfie.errors import InputError, some
+from streamfie.fragments import METHYLATED, MISSING, READS, REGION_COUNTS, UNMETHYLATED, Fragments
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs, recognise
 from streamfie.readers.pieces import Clipper, join_mates
 from streamfie.readers.sheet import Sample
+from streamfie.readers.snps import broken_sites
 from streamfie.readers.source import FIRST_REACH, Account, Format, Head, ReachExceeded, ReadNames, Source
 from streamfie.readers.spool import Spool
-from streamfie.regions import LOW_BITS, POSITIONS, Regions, find, pack
+from streamfie.regions import CPG_INDICES, LOW_BITS, POSITIONS, Regions, find, pack
 
 # Joining and collapsing hold several copies of a batch.
 COPIES_OF_A_BATCH = 24
-LEAST_SHARE_ON_LIST = 0.5
-LEAST_EVIDENCE = 10
+LEAST_SHARE_ON_LIST = 0.75
+SITES_CHECKED_PER_BATCH = 2000
+_INVERTED = np.arange(256, dtype=np.uint8)
+_INVERTED[[METHYLATED, UNMETHYLATED]] = UNMETHYLATED, METHYLATED
 
 
 @dataclass(frozen=True)
@@ -30,55 +33,110 @@ class Reading:
     coordinates: str
     regions: Regions  # in the units of the sites
     account: Account
+    absent_contigs: dict[str, int]  # marker contigs with no reads, and their regions
     batches: Iterator[Fragments]
 
 
 def read_sample(
     sample: Sample, regions: Regions, options: ReadOptions, memory: int, names: ReadNames | None = None
 ) -> Reading:
-    sources = [Source(Head(path), sample.name, regions, options, names=names) for path in sample.paths]
-    formats = [recognise(source.head, options.format) for source in sources]
+    heads = [Head(path) for path in sample.paths]
+    formats = [recognise(head, options.format) for head in heads]
+    options = replace(options, snps=sample.snps or options.snps)
+    coordinates = _coordinates(sample, formats, regions, options)
     reach = FIRST_REACH
     while True:
+        sources = [
+            Source(head, sample.name, regions.measured_in(coordinates), options, reach, names=names)
+            for head in heads
+        ]
         try:
-            return _read(
-                [replace(source, reach=reach, account=Account()) for source in sources], formats, memory
-            )
+            return _read(sources, formats, coordinates, memory)
         except ReachExceeded as longer:
             reach = min(4 * longer.span, 2**30)
 
 
-def _read(sources: list[Source], formats: list[Format], memory: int) -> Reading:
-    coordinates, regions = POSITIONS, sources[0].regions
+def _coordinates(sample: Sample, formats: list[Format], regions: Regions, options: ReadOptions) -> str:
+    by_index = {entry.counts_cpgs and not (options.cpgs or options.fasta) for entry in formats}
+    files = ", ".join(sample.paths)
+    if len({entry.kind for entry in formats}) > 1:
+        raise InputError(f"{files}: one sample cannot mix reads and counts. List them as two samples.")
+    if by_index == {False}:
+        return POSITIONS
+    if by_index != {True} or options.snps or not regions.has_cpg_indices:
+        need = (
+            "the regions have no startCpG and endCpG"
+            if not regions.has_cpg_indices
+            else "its variants or other files have positions"
+        )
+        raise InputError(
+            f"{files}: its sites are CpG indices, and {need}. Give the CpG dictionary with --cpgs."
+        )
+    return CPG_INDICES
+
+
+def _read(sources: list[Source], formats: list[Format], coordinates: str, memory: int) -> Reading:
+    regions, kind = sources[0].regions, formats[0].kind
     clipper, spool, total = Clipper(regions), Spool(len(regions), memory // COPIES_OF_A_BATCH), Account()
-    listed = cpgs.given(sources[0]) if formats[0].kind != REGION_COUNTS else None
+    listed = cpgs.given(sources[0]) if kind != REGION_COUNTS else None
+    broken = broken_sites(sources[0]) if sources[0].options.snps and kind != REGION_COUNTS else None
+    is_covered = np.zeros(len(regions), bool)
     for number, (source, entry) in enumerate(zip(sources, formats, strict=True)):
-        evidence = _Evidence(source, listed)
+        checked = [np.empty(0, np.int64)]
         for fragments in entry.read(source):
-            pieces, used = (
-                (fragments, len(fragments)) if entry.kind == REGION_COUNTS else clipper.clip(fragments)
-            )
+            _correct(fragments, source, broken)
+            pieces, used = (fragments, len(fragments)) if kind == REGION_COUNTS else clipper.clip(fragments)
             source.account.kept += used
             source.account.dropped["no call in a region"] += len(fragments) - used
-            evidence.add(pieces)
-            # Read names may repeat from lane to lane.
-            pieces.mates[pieces.mates != 0] += np.uint64(number << 32)
+            is_covered[pieces.groups] = True
+            if listed and kind == READS:
+                checked.append(_some_sites(pieces, regions))
+                if len(checked) == 2:  # a wrong reference shows in the first batch
+                    _check_sites(source, checked, listed, SITES_CHECKED_PER_BATCH // 10)
+            pieces.mates[pieces.mates != 0] += np.uint64(number << 32)  # names may repeat from lane to lane
             spool.add(pieces)
-        evidence.check()
-        total.kept += source.account.kept
-        total.dropped += source.account.dropped
-        for note in source.account.notes:
-            total.note(note)
+        if listed:
+            _check_sites(source, checked, listed, cpgs.LEAST_EVIDENCE)
+        total.add(source.account)
     if not total.kept:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in total.dropped.most_common())
-        raise InputError(
-            f"{', '.join(source.path for source in sources)}: no reads with a call on the regions"
-            f"{f' (dropped: {reasons})' if reasons else ''}. Check the file, and that the regions are for its genome build."
-        )
+        raise _no_reads(sources, total, coordinates)
     if listed:
         spool.add(clipper.clip(_as_uncalled_rows(listed.keys))[0])
+    on_contig, covered = (
+        np.bincount(regions.contig, weights, len(regions.contigs)) for weights in (None, is_covered)
+    )
+    absent = {
+        name: int(n)
+        for name, n, seen in zip(regions.contigs, on_contig, covered, strict=True)
+        if n and not seen
+    }
+    if absent:
+        total.note(describe_absent(absent))
     names = list(dict.fromkeys(entry.name for entry in formats))
-    return Reading(names, formats[0].kind, coordinates, regions, total, map(join_mates, spool.batches()))
+    return Reading(names, kind, coordinates, regions, total, absent, map(join_mates, spool.batches()))
+
+
+def describe_absent(absent: dict[str, int]) -> str:
+    return f"no reads on {len(absent)} marker contigs ({some(absent)}), which hold {sum(absent.values()):,} regions"
+
+
+def _no_reads(sources: list[Source], total: Account, coordinates: str) -> InputError:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in total.dropped.most_common())
+    reference = "CpG numbering" if coordinates == CPG_INDICES else "genome build"
+    return InputError(
+        f"{', '.join(source.path for source in sources)}: no reads with a call on the regions"
+        f"{f' (dropped: {reasons})' if reasons else ''}. Check the file, and that the regions are for its {reference}."
+    )
+
+
+def _correct(fragments: Fragments, source: Source, broken: np.ndarray | None) -> None:
+    """In place: invert TAPS calls, and blank those that a variant breaks."""
+    if source.options.taps:
+        fragments.calls[:] = _INVERTED[fragments.calls]
+    if broken is not None:
+        fragments.calls[find(broken, pack(fragments.per_call(fragments.groups), fragments.sites)) >= 0] = (
+            MISSING
+        )
 
 
 def _as_uncalled_rows(keys: np.ndarray) -> Fragments:
@@ -87,27 +145,17 @@ def _as_uncalled_rows(keys: np.ndarray) -> Fragments:
     return Fragments.of(contigs, np.append(first, len(keys)), keys & LOW_BITS, calls, np.zeros(len(contigs)))
 
 
-class _Evidence:
-    """Compares a spread of a file's sites with the reference's CpGs."""
+def _some_sites(pieces: Fragments, regions: Regions) -> np.ndarray:
+    calls = np.arange(0, len(pieces.sites), len(pieces.sites) // SITES_CHECKED_PER_BATCH + 1)
+    rows = np.searchsorted(pieces.offsets, calls, side="right") - 1
+    return pack(regions.contig[pieces.groups[rows]], pieces.sites[calls])
 
-    SITES_PER_BATCH = 2000
 
-    def __init__(self, source: Source, listed: cpgs.CpGs | None) -> None:
-        self.source, self.listed = source, listed
-        self.keys = [np.empty(0, np.int64)]
-
-    def add(self, pieces: Fragments) -> None:
-        if self.listed:
-            calls = np.arange(0, len(pieces.sites), len(pieces.sites) // self.SITES_PER_BATCH + 1)
-            regions = pieces.groups[np.searchsorted(pieces.offsets, calls, side="right") - 1]
-            self.keys.append(pack(self.source.regions.contig[regions], pieces.sites[calls]))
-
-    def check(self) -> None:
-        keys = np.unique(np.concatenate(self.keys))
-        if self.listed and len(keys) >= LEAST_EVIDENCE:
-            share = np.mean(find(self.listed.keys, keys) >= 0)
-            if share < LEAST_SHARE_ON_LIST:
-                hint = cpgs.shift_hint(keys, self.listed.keys)
-                raise cpgs.mismatch(
-                    self.source, f"only {share:.0%} of {len(keys):,} sites checked are CpGs there{hint}"
-                )
+def _check_sites(source: Source, checked: list[np.ndarray], listed: cpgs.CpGs, least: int) -> None:
+    keys = np.concatenate(checked)
+    if (
+        len(np.unique(keys)) >= least
+        and (share := np.mean(find(listed.keys, keys) >= 0)) < LEAST_SHARE_ON_LIST
+    ):
+        hint = cpgs.shift_hint(keys, listed.keys)
+        raise cpgs.mismatch(source, f"only {share:.0%} of {len(keys):,} calls checked are on its CpGs{hint}")

@@ -22,6 +22,7 @@ class Sample:
     name: str
     paths: tuple[str, ...]
     metadata: dict[str, str] = field(default_factory=dict)
+    snps: str | None = None
 
 
 def name_of(path: str) -> str:
@@ -69,6 +70,7 @@ def read_columns(path: str, required: Sequence[str]) -> tuple[tables.Table, dict
 def read_sheet(path: str) -> list[Sample]:
     """Rows with the same sample are lanes, and add up."""
     table, columns = read_columns(path, ("sample", "path"))
+    variants = columns.pop(next((name for name in columns if name.lower() == "snps"), ""), [""] * len(table))
     samples: dict[str, Sample] = {}
     for row, (name, written) in enumerate(zip(columns.pop("sample"), columns.pop("path"), strict=True)):
         if not name or not written:
@@ -89,5 +91,8 @@ def read_sheet(path: str) -> list[Sample]:
         for column, cells in columns.items():
             values = [value for value in (metadata.get(column), cells[row]) if value]
             metadata[column] = "; ".join(dict.fromkeys("; ".join(values).split("; ")))
-        samples[name] = Sample(name, (*known.paths, file), metadata)
+        snps = files.absolute(variants[row], os.path.dirname(path)) if variants[row] else known.snps
+        if known.snps not in (None, snps):
+            raise table.error(row, f"{name!r} has two different snps files. Give one.")
+        samples[name] = Sample(name, (*known.paths, file), metadata, snps)
     return list(samples.values())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from streamfie import bgzf
+from streamfie import bgzf, tables
 from streamfie.fragments import READS, Fragments
 from streamfie.options import ReadOptions
 from streamfie.regions import Regions
@@ -32,6 +32,12 @@ class Account:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def add(self, other: "Account") -> None:
+        self.kept += other.kept
+        self.dropped += other.dropped
+        for note in other.notes:
+            self.note(note)
 
 
 class ReadNames:
@@ -80,6 +86,11 @@ class Head:
     def rows(self) -> list[list[bytes]]:
         lines = self.lines[self.heading_lines : self.heading_lines + 200]
         return [line.rstrip(b"\r\n").split(b"\t") for line in lines if line.strip() and line[:1] != b"#"]
+
+    @cached_property
+    def layout(self) -> tables.Layout:
+        """The file as a table that people may have edited."""
+        return tables.sniff(self.path, 4, what="reads or counts")
 
     def mostly(self, matches: Callable[[list[bytes]], object]) -> bool:
         """Whether half of the first rows match, so that one bad row gets an error of its own."""

@@ -47,6 +47,7 @@ class MemoryStore(Store):
             dropped={},
             fragments=float(rows.counts.sum()),
             regions_covered=len(set(rows.groups[rows.counts > 0].tolist())),
+            absent_contigs={},
             notes=[],
             row_groups=[parquet.describe_row_group(group) for group in held],
         )

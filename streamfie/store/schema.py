@@ -50,6 +50,7 @@ class Receipt:
     dropped: dict[str, int]  # all other records that were read, by reason
     fragments: float  # after joining mates, once for each region reached
     regions_covered: int
+    absent_contigs: dict[str, int]  # marker contigs with no reads, and how many regions they hold
     notes: list[str]
     row_groups: list[list[int]]  # first region, region after the last, rows, sites
 

@@ -10,9 +10,10 @@ from streamfie.errors import InputError
 from streamfie.models.base import Model, Statistics
 from streamfie.models.solver import FLOOR, AlternatingAscent, Ascent, Move
 from streamfie.options import FitOptions
+from streamfie.readers.sample import describe_absent
 from streamfie.results import Estimate
 from streamfie.store import Stored
-from streamfie.workflows import tiles
+from streamfie.workflows import checks, tiles
 
 TOLERANCE, LEARNING_TOLERANCE = 1e-4, 1e-2
 # A sample with fewer blocks is not worth spreading over idle workers.
@@ -26,6 +27,8 @@ class Fitting:
     model: Model
     options: FitOptions
     groups: np.ndarray  # (reported names, cell types): which cell types each name sums
+    expected: checks.Expectations
+    flags: tuple[str, ...]  # those that the atlas gives every sample
 
     def ascent(self, problem: tiles.TiledProblem, start: Move) -> Ascent:
         learns, tolerance = self.model.learns_atlas, self.options.tolerance
@@ -49,6 +52,8 @@ class Fitting:
     ) -> Estimate:
         return Estimate(
             sample.receipt.sample,
+            message=describe_absent(absent) if (absent := sample.receipt.absent_contigs) else "",
+            flags="; ".join(self.flags),
             fragments=float(statistics.fragments[row]),
             log_likelihood=float(statistics.log_likelihood[row]),
             rounds=rounds,
@@ -65,13 +70,19 @@ def no_calls(fitting: Fitting) -> InputError:
     )
 
 
+def check_sample(sample: Stored, fitting: Fitting) -> None:
+    fitting.expected.require_match(sample, checks.survey(sample))
+
+
 def estimate_each(samples: Sequence[Stored], fitting: Fitting, workers: Workers) -> Iterator[Estimate]:
     """Fit each sample on its own, yielding as they finish."""
     whole: list[Stored] = []
     spread: list[Stored] = []
     for sample in samples:
         spans = tiles.spans_of(sample, fitting.model)
-        has_idle_workers = 2 * len(samples) <= workers.count and len(spans) >= BLOCKS_WORTH_SPREADING
+        has_idle_workers = 2 * len(samples) <= workers.count and (
+            len(spans) >= BLOCKS_WORTH_SPREADING or fitting.model.learns_atlas
+        )
         (spread if has_idle_workers or not tiles.fits_one_worker(spans, workers.memory) else whole).append(
             sample
         )
@@ -93,6 +104,7 @@ def _estimate_in_task(sample: Stored, fitting: Fitting, memory: int) -> Estimate
 
 
 def _estimate(sample: Stored, fitting: Fitting, shared_model: Handle, workers: Workers) -> Estimate:
+    check_sample(sample, fitting)
     model = fitting.model
     plans = tiles.plan_tiles([sample], tiles.spans_of(sample, model), workers)
     problem = (tiles.LearningProblem if model.learns_atlas else tiles.TiledProblem)(

@@ -20,6 +20,7 @@ from streamfie.regions import Regions
 from streamfie.results import Estimate, Results, RunRecord, require_free
 from streamfie.store import Entry, Store, Stored
 from streamfie.version import __version__
+from streamfie.workflows import checks
 from streamfie.workflows.estimate import Fitting, estimate_each
 from streamfie.workflows.joint import estimate_jointly
 
@@ -161,7 +162,14 @@ def _bind(
             )
         groups = editing.groups_of(options.group, model.cell_types).values()
         sums = np.array([np.isin(np.arange(len(model.cell_types)), columns) for columns in groups], float)
-        fittings[coordinates] = Fitting(model, options, sums)
+        twins = [pair for pair in checks.inseparable(atlas, kind.part) if not sums[:, pair].all(axis=1).any()]
+        flags = tuple(
+            f"{atlas.cell_types[a]} and {atlas.cell_types[b]} are not separable: only their sum is known"
+            for a, b in twins[:5]
+        )
+        fittings[coordinates] = Fitting(
+            model, options, sums, checks.Expectations.of(atlas, model, regions, coordinates), flags
+        )
     if options.is_joint and len(fittings) > 1:
         raise InputError(
             "A joint fit needs all samples in the same coordinates. Ingest pat and beta files with --cpgs."

@@ -10,7 +10,7 @@ from streamfie.atlas.loading import read_regions
 from streamfie.errors import InputError, some
 from streamfie.options import Compute, ReadOptions
 from streamfie.progress import log, track
-from streamfie.readers import sheet
+from streamfie.readers import cpgs, sheet
 from streamfie.readers.index import find_indexes
 from streamfie.readers.pieces import collapse
 from streamfie.readers.sample import read_sample
@@ -21,7 +21,7 @@ from streamfie.store.schema import Receipt, Record
 
 # Raise this when a release changes what ingest stores: every sample is then read again.
 REVISION = 1
-FILE_OPTIONS = ("cpgs", "fasta")
+FILE_OPTIONS = ("cpgs", "fasta", "snps", "common_snps")
 
 
 @dataclass(frozen=True)
@@ -62,27 +62,30 @@ def ingest(
         [files.absolute(path) for path in listed], files.absolute(samples) if samples else None
     )
     markers = read_regions(regions)
-    options = checked(options or ReadOptions())
+    options = checked(options or ReadOptions(), markers)
     with cluster.connect(compute or Compute(), client) as workers:
         return update(Store.open(store, create=True), cohort, markers, options, workers)
 
 
-def checked(options: ReadOptions) -> ReadOptions:
-    """The options with absolute paths, after the checks that need no input."""
+def checked(options: ReadOptions, regions: Regions) -> ReadOptions:
+    """The options with absolute paths, after the checks that need no sample and no worker."""
     if options.format:
         options = replace(options, format=readers.format_named(options.format).name)
     paths = {name: files.absolute(path) for name in FILE_OPTIONS if (path := getattr(options, name))}
     for path in paths.values():
         files.open_input(path).close()
-    return replace(options, **paths)  # type: ignore[arg-type]
+    options = replace(options, **paths)  # type: ignore[arg-type]
+    cpgs.check_reference(regions, options)
+    return options
 
 
 def plan(
     cohort: Sequence[Sample], regions: Regions, options: ReadOptions, entries: dict[str, Entry]
 ) -> list[Job]:
-    settings = asdict(options) | {
-        name: files.stamp(path) for name in FILE_OPTIONS if (path := getattr(options, name))
-    }
+    # Only options that differ from their default count, so that a new one does not outdate every store.
+    settings = {
+        name: value for name, value in asdict(options).items() if value != getattr(ReadOptions, name)
+    } | {name: files.stamp(path) for name in FILE_OPTIONS if (path := getattr(options, name))}
     common = {"regions": regions.digest(), "options": files.digest(settings), "release": str(REVISION)}
     jobs = []
     for sample in cohort:
@@ -100,7 +103,11 @@ def plan(
 def stamp_files(sample: Sample) -> str:
     try:
         return files.digest(
-            sorted(files.stamp(file) for path in sample.paths for file in (path, *find_indexes(path)))
+            sorted(
+                files.stamp(file)
+                for path in filter(None, (*sample.paths, sample.snps))
+                for file in (path, *find_indexes(path))
+            )
         )
     except (InputError, OSError):
         return ""  # reading it will say why
@@ -179,12 +186,13 @@ def _ingest_sample(job: Job, shared: tuple[Store, Regions, ReadOptions, int]) ->
         sample=sample.name,
         inputs=job.inputs,
         paths=list(sample.paths),
-        options=asdict(options),
+        options=asdict(replace(options, snps=sample.snps or options.snps)),
         formats=reading.formats,
         kind=reading.kind,
         coordinates=reading.coordinates,
         kept=reading.account.kept,
         dropped=dict(sorted(reading.account.dropped.items())),
+        absent_contigs=reading.absent_contigs,
         notes=reading.account.notes,
     )
     batches = (collapse(batch, reading.regions) for batch in reading.batches)

@@ -14,7 +14,7 @@ from streamfie.progress import log, track
 from streamfie.results import Estimate
 from streamfie.store import Stored
 from streamfie.workflows import tiles
-from streamfie.workflows.estimate import Fitting, no_calls
+from streamfie.workflows.estimate import Fitting, check_sample, no_calls
 
 MAX_SAMPLES = 5000
 # Each random start gets this many rounds; the best then goes on alone.
@@ -31,21 +31,22 @@ def estimate_jointly(
             f"A joint fit takes at most {MAX_SAMPLES:,} samples, not {len(samples):,}. Learn the atlas from a "
             "store of fewer, then fit all of them with its fitted_atlas.tsv."
         )
-    plans = tiles.plan_tiles(samples, tiles.joint_spans(samples, model), workers)
-    problem = tiles.LearningProblem(workers, plans, workers.share(model))
-    best = fitting.ascent(problem, Move(fitting.uniform(len(samples))))
-    if not (has_calls := best.statistics.weight > 0).all():
-        failed = [
-            Estimate.failed(s.receipt.sample, str(no_calls(fitting)))
-            for s in itertools.compress(samples, ~has_calls)
-        ]
+    failed = {
+        s.receipt.sample: outcome.message
+        for s, outcome in workers.each(check_sample, samples, fitting)
+        if outcome
+    }
+    while samples := [sample for sample in samples if sample.receipt.sample not in failed]:
+        plans = tiles.plan_tiles(samples, tiles.joint_spans(samples, model), workers)
+        problem = tiles.LearningProblem(workers, plans, workers.share(model))
+        best = fitting.ascent(problem, Move(fitting.uniform(len(samples))))
+        if not (empty := list(itertools.compress(samples, best.statistics.weight == 0))):
+            break
+        failed |= {sample.receipt.sample: str(no_calls(fitting)) for sample in empty}
         del problem, best
-        rest, atlas = (
-            estimate_jointly(list(itertools.compress(samples, has_calls)), fitting, workers)
-            if has_calls.any()
-            else ([], None)
-        )
-        return failed + rest, atlas
+    failures = [Estimate.failed(name, message) for name, message in failed.items()]
+    if not samples:
+        return failures, None
     if options.unknowns and options.restarts > 1 and options.solver != "em":
         best = _best_start(best, problem, fitting)
     for _ in track(
@@ -55,7 +56,8 @@ def estimate_jointly(
         "round",
     ):
         best.step()
-    return _conclude(samples, best, model, fitting)
+    estimates, atlas = _conclude(samples, best, model, fitting)
+    return failures + estimates, atlas
 
 
 def _best_start(best: Ascent, problem: tiles.LearningProblem, fitting: Fitting) -> Ascent:

@@ -1,6 +1,7 @@
 """Per-read origin: each of a sample's reads with its posterior for every cell type."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,7 +50,8 @@ def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
             f"The store or the atlas has changed since {results} was written. Run the fit again."
         )
     source = Sample(sample, tuple(stored.receipt.paths))
-    if stamp_files(source) != stored.receipt.inputs["files"]:
+    stamps = {stamp_files(replace(source, snps=snps)) for snps in (None, stored.receipt.options["snps"])}
+    if stored.receipt.inputs["files"] not in stamps:
         raise InputError(
             f"{', '.join(source.paths)}: changed or missing since the ingest. Ingest and fit again."
         )

@@ -1,0 +1,111 @@
+"""The layout of a BAM record, from the SAM specification. Records here begin after their length."""
+
+import numpy as np
+
+from streamfie.kernels import kernel
+from streamfie.kernels.text import find_byte
+
+CONTIG, POSITION, NAME_BYTES, MAPQ, N_OPERATIONS, FLAG, N_BASES, MATE_CONTIG, MATE_POSITION, NAME = (
+    0,
+    4,
+    8,
+    9,
+    12,
+    14,
+    16,
+    20,
+    24,
+    32,
+)
+MAX_RECORD_BYTES = 1 << 26
+# As SEQ encodes them.
+A, C, G, T = 1, 2, 4, 8
+# Bit i is set if CIGAR operation i (MIDNSHP=X) moves along the read, or along the reference.
+ON_READ, ON_REFERENCE = 0b110010011, 0b110001101
+HARD_CLIP = 5
+
+TAGS = ("YD", "ZS", "XG", "XM", "AS", "MC", "MM", "ML", "MN", "CG")
+YD, ZS, XG, XM, AS, MC, MM, ML, MN, CG = range(len(TAGS))
+_TAG_NUMBERS = np.full(1 << 16, -1, np.int8)
+for _number, _tag in [*enumerate(TAGS), (MM, "Mm"), (ML, "Ml")]:
+    _TAG_NUMBERS[int.from_bytes(_tag.encode(), "little")] = _number
+_SIZES = np.zeros(256, np.int8)
+_SIZES[list(b"AcCsSiIf")] = 1, 1, 1, 2, 2, 4, 4, 4
+
+
+@kernel
+def uint16(data: np.ndarray, at: int) -> int:
+    return np.int64(data[np.uint64(at)]) | np.int64(data[np.uint64(at + 1)]) << 8
+
+
+@kernel
+def int32(data: np.ndarray, at: int) -> int:
+    return np.int64(np.int32(uint16(data, at) | uint16(data, at + 2) << 16))
+
+
+@kernel
+def base(record: np.ndarray, sequence: int, place: int) -> int:
+    return record[np.uint64(sequence + (place >> 1))] >> (4 - 4 * (place & 1)) & 15
+
+
+@kernel
+def parts(record: np.ndarray) -> tuple[int, int, int, int]:
+    """Where the CIGAR, the sequence, the qualities and the tags begin."""
+    cigar = NAME + np.int64(record[NAME_BYTES])
+    sequence = cigar + 4 * uint16(record, N_OPERATIONS)
+    qualities = sequence + (int32(record, N_BASES) + 1) // 2
+    return cigar, sequence, qualities, qualities + int32(record, N_BASES)
+
+
+@kernel
+def lengths(record: np.ndarray, cigar: int, stop: int) -> tuple[int, int, bool]:
+    """The bases that a CIGAR covers on the read and on the reference, and whether it has a hard clip."""
+    on_read, on_reference, is_clipped = 0, 0, False
+    for at in range(cigar, stop, 4):
+        operation, size = record[at] & 15, (int32(record, at) & 0xFFFFFFFF) >> 4
+        on_read += size * (ON_READ >> operation & 1)
+        on_reference += size * (ON_REFERENCE >> operation & 1)
+        is_clipped |= operation == HARD_CLIP
+    return on_read, on_reference, is_clipped
+
+
+@kernel
+def find_tags(record: np.ndarray, at: int, found: np.ndarray) -> bool:
+    """Put (place of the type letter, end of the value) of each of TAGS in `found`, or 0. False if malformed."""
+    for i in range(len(found)):
+        found[i, 0] = 0
+    while at + 4 <= len(record):
+        kind, stop = record[at + 2], at + 3 + _SIZES[record[at + 2]]
+        if kind == ord("Z") or kind == ord("H"):
+            stop = find_byte(record, at + 3, len(record), 0) + 1
+        elif kind == ord("B") and at + 8 <= len(record) and int32(record, at + 4) >= 0:
+            stop = at + 8 + _SIZES[record[at + 3]] * int32(record, at + 4)
+        if stop == at + 3 or stop > len(record):
+            return False
+        number = _TAG_NUMBERS[uint16(record, at)]
+        if number >= 0:
+            found[number, 0], found[number, 1] = at + 2, stop
+        at = stop
+    return at == len(record)
+
+
+@kernel
+def tag_kind(record: np.ndarray, found: np.ndarray, tag: int) -> int:
+    return record[found[tag, 0]] if found[tag, 0] else 0
+
+
+@kernel
+def tag_letter(record: np.ndarray, found: np.ndarray, tag: int) -> int:
+    """The first letter of a text tag, or 0."""
+    kind = tag_kind(record, found, tag)
+    return record[found[tag, 0] + 1] if kind == ord("Z") or kind == ord("A") else 0
+
+
+@kernel
+def tag_integer(record: np.ndarray, found: np.ndarray, tag: int, default: int) -> int:
+    kind, at = tag_kind(record, found, tag), found[tag, 0] + 1
+    if kind == ord("c") or kind == ord("C"):
+        return np.int64(np.int8(record[at])) if kind == ord("c") else np.int64(record[at])
+    if kind == ord("s") or kind == ord("S"):
+        return np.int64(np.int16(uint16(record, at))) if kind == ord("s") else uint16(record, at)
+    return int32(record, at) if kind == ord("i") or kind == ord("I") else default

@@ -1,0 +1,203 @@
+"""Where store meets atlas: refuse a sample that would give a plausible result from the wrong reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.errors import InputError
+from streamfie.fragments import METHYLATED, READS, Fragments
+from streamfie.models.base import Model
+from streamfie.models.slots import place_counts, pooled_where_missing
+from streamfie.models.solver import bounded_maximum
+from streamfie.readers.cpgs import shift_hint
+from streamfie.regions import NO_INDEX, POSITIONS, Regions, find, pack
+from streamfie.store import Stored
+
+SURVEY_REGIONS, MOST_SURVEY_GROUPS = 300, 8
+LEAST_SITES, LEAST_REGIONS = 10, 20
+# A region with this many fragments shows nearly all of its CpGs.
+DEEP = 8
+REMEDY = "Use an atlas and regions made for the reads' genome build."
+
+
+def survey(sample: Stored) -> Fragments:
+    """A few row groups from across the genome: enough to judge a sample by, whatever its size."""
+    n_groups = len(sample.receipt.row_groups)
+    wanted = int(
+        np.clip(
+            np.ceil(SURVEY_REGIONS * n_groups / sample.receipt.regions_covered),
+            1,
+            min(MOST_SURVEY_GROUPS, n_groups),
+        )
+    )
+    return Fragments.concat(list(sample.row_groups([n_groups * i // wanted for i in range(wanted)])))
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What the atlas says of the store's regions, whatever the model."""
+
+    regions: Regions
+    used: np.ndarray
+    rates: np.ndarray  # (regions, cell types): about the mean methylation
+    site_keys: np.ndarray | None  # packed by region, if the atlas has positions
+    n_cpgs: np.ndarray | None  # by region, if the atlas says that and no more
+    are_markers: bool  # whether regions should begin and end on CpGs, as published markers do
+
+    @staticmethod
+    def of(atlas: Atlas, model: Model, regions: Regions, coordinates: str) -> "Expectations":
+        rates, keys, n_cpgs = np.full((len(regions), len(atlas.cell_types)), np.nan), None, None
+        if model.part == "counts":
+            slots, counts = place_counts(atlas, regions, coordinates)
+            used = np.diff(slots.offsets) > 0
+            methylated, depth = (
+                np.add.reduceat(values, slots.offsets[:-1][used])
+                for values in (counts.methylated, counts.depth)
+            )
+            rates[used] = methylated / np.where(depth > 0, depth, np.nan)
+            keys = None if slots.is_summed else pack(slots.regions, slots.sites)
+        elif model.part == "epistates" and (states := atlas.epistates):
+            rows, sizes = regions.rows_in(states.markers), np.diff(states.offsets)
+            of_cpg = np.repeat(np.arange(len(sizes)), sizes)
+            high, low = (
+                np.bincount(of_cpg, np.nan_to_num(v), len(sizes)) / np.maximum(sizes, 1)
+                for v in (states.high, states.low)
+            )
+            rates, n_cpgs = (low[:, None] + (high - low)[:, None] * states.lambdas)[rows], sizes[rows]
+        elif classes := atlas.classes:
+            rows = regions.rows_in(classes.markers)
+            rates = np.where(classes.is_m_class[:, None], classes.fractions, 1 - classes.fractions)[rows]
+            if regions.has_cpg_indices:
+                n_cpgs = np.where(regions.start_cpg == NO_INDEX, 0, regions.end_cpg - regions.start_cpg)
+        are_markers = model.part != "counts" and coordinates == POSITIONS
+        return Expectations(regions, model.used, pooled_where_missing(rates), keys, n_cpgs, are_markers)
+
+    def require_match(self, sample: Stored, rows: Fragments) -> None:
+        """`rows` is the sample's survey."""
+        self._check_coverage(sample)
+        called = rows.take(np.flatnonzero((rows.counts > 0) & self.used[rows.groups]))
+        if self.site_keys is not None:
+            self._check_sites(called, self.site_keys)
+        elif self.are_markers and sample.receipt.kind == READS:
+            self._check_edges(rows)
+        self._check_chemistry(called)
+
+    def _check_coverage(self, sample: Stored) -> None:
+        receipt = sample.receipt
+        outside, covered = receipt.dropped.get("outside the regions", 0), receipt.regions_covered
+        reachable = (
+            len(self.regions) - sum(receipt.absent_contigs.values())
+            if receipt.coordinates == POSITIONS
+            else len(self.regions)
+        )
+        if (
+            reachable >= 100
+            and covered < 0.05 * reachable
+            and outside > 20 * receipt.kept
+            and receipt.fragments > 5 * covered
+        ):
+            raise InputError(
+                f"its reads miss the markers: they lie deep on {covered:,} of {len(self.regions):,}, and {outside:,} "
+                f"lie elsewhere. The likely cause is another genome build or CpG numbering. {REMEDY}"
+            )
+
+    def _check_sites(self, called: Fragments, site_keys: np.ndarray) -> None:
+        keys = np.unique(pack(called.per_call(called.groups), called.sites))
+        matched = int((find(site_keys, keys) >= 0).sum())
+        # Both sides may be sparse, but an atlas CpG that a read crosses must be one of the read's.
+        first = np.searchsorted(site_keys, pack(called.groups, called.sites[called.offsets[:-1]] - 1))
+        stop = np.searchsorted(site_keys, pack(called.groups, called.sites[called.offsets[1:] - 1] + 2))
+        depth = np.bincount(first, minlength=len(site_keys) + 1) - np.bincount(
+            stop, minlength=len(site_keys) + 1
+        )
+        crossed = int(np.count_nonzero(np.cumsum(depth)))
+        fewer = min(len(keys), int(np.isin(site_keys >> 32, called.groups).sum()))
+        if (crossed >= LEAST_SITES and matched < 0.6 * crossed) or (
+            fewer >= 5 * LEAST_SITES and matched < 0.05 * fewer
+        ):
+            raise InputError(
+                f"its CpGs are not the atlas's: only {matched:,} of {len(keys):,} sites checked are in the atlas"
+                f"{shift_hint(keys, site_keys)}. {REMEDY}"
+            )
+
+    def _edges(self, rows: Fragments) -> tuple[Fragments, np.ndarray, np.ndarray]:
+        """The known CpGs of the deep regions, and how far the first and last lie from the region's ends."""
+        known = rows.known_sites()
+        depth = np.bincount(rows.groups, rows.counts, len(self.used))
+        known = known.take(self.used[known.groups] & (depth[known.groups] >= DEEP))
+        first, last = known.sites[known.offsets[:-1]], known.sites[known.offsets[1:] - 1]
+        return known, first - self.regions.start[known.groups], self.regions.end[known.groups] - last
+
+    def _check_edges(self, rows: Fragments) -> None:
+        known, before, after = self._edges(rows)
+        if len(known) < LEAST_REGIONS or np.mean(before == 0) > 0.2:
+            return
+        agreeing = np.mean(known.lengths == self.n_cpgs[known.groups]) if self.n_cpgs is not None else None
+        if agreeing is not None and agreeing >= 0.3:
+            return  # the markers hold the right CpGs, whatever their edges
+        evidence = (
+            f"only {np.mean(before == 0):.0%} of {len(known):,} well-covered markers begin on one of its CpGs"
+        )
+        # A shift pushes the CpG at one end out of the marker, and leaves the other end one base off.
+        if (np.mean(before == 1) > 0.5 and _is_scattered(after)) or (
+            np.mean(np.isin(after, (2, 3))) > 0.5 and _is_scattered(before)
+        ):
+            raise InputError(
+                f"its sites are shifted by one base from the markers': {evidence}. Check that both count from 0."
+            )
+        if agreeing is not None:
+            raise InputError(
+                f"{evidence}, and {agreeing:.0%} have the atlas's number of CpGs. "
+                f"The likely cause is another genome build. {REMEDY}"
+            )
+
+    def _check_chemistry(self, called: Fragments) -> None:
+        calls, methylated = (
+            np.bincount(called.groups, called.counts * n, len(self.used))
+            for n in (called.lengths, called.per_row(called.calls == METHYLATED))
+        )
+        seen = (calls > 0) & ~np.isnan(self.rates[:, 0])
+        if seen.sum() < LEAST_REGIONS:
+            return
+        observed, weights = methylated[seen] / calls[seen], np.minimum(calls[seen], 20)
+        straight, inverted = (
+            _least_error(self.rates[seen], rates, weights) for rates in (observed, 1 - observed)
+        )
+        if straight > 0.25 and inverted < 0.6 * straight:
+            raise InputError(
+                f"its calls look inverted: they are {np.average(observed, weights=weights):.0%} methylated at the "
+                f"markers, where the atlas has {self.rates[seen].mean():.0%}. "
+                "If this is TAPS data, ingest it with --taps; if not, without."
+            )
+
+
+def _is_scattered(distances: np.ndarray) -> bool:
+    return bool(np.unique(distances, return_counts=True)[1].max() < 0.3 * len(distances))
+
+
+def _least_error(rates: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> float:
+    """The root mean squared error of the best mixture of the columns."""
+    errors = (rates - observed[:, None]) * np.sqrt(weights / weights.sum())[:, None]
+    # Over x ≥ 0, x·(EᵀE + 1)·x / 2 − Σx is least in the direction of the best mixture.
+    zeros = np.zeros((1, rates.shape[1]))
+    (shares,) = bounded_maximum((errors.T @ errors + 1)[None], zeros + 1, zeros, zeros)
+    return float(np.linalg.norm(errors @ shares) / shares.sum())
+
+
+def inseparable(atlas: Atlas, part: str) -> list[tuple[int, int]]:
+    """The pairs of cell types whose columns are all but equal."""
+    if part == "counts" and (counts := atlas.counts):
+        values = counts.methylated / np.where(counts.depth > 0, counts.depth, np.nan)
+    else:
+        values = (
+            atlas.epistates.lambdas
+            if part == "epistates" and atlas.epistates
+            else getattr(atlas, part).fractions
+        )
+    values = np.nan_to_num(pooled_where_missing(values))
+    products = values.T @ values
+    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
+    pairs = np.triu_indices(len(products), 1)
+    limit = 1e-3 * np.median(distances[pairs]) + 1e-9 * len(values) if len(products) > 1 else 0
+    return [(int(a), int(b)) for a, b in zip(*pairs, strict=True) if distances[a, b] <= limit]
