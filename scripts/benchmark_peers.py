@@ -11,8 +11,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from inputs import write_formats
 from threadpoolctl import threadpool_limits
 from timing import SHARED, fresh, in_parallel, sheet_of, simulated, streamfie, timed
+
+from streamfie import SimulationOptions
 
 LOYFER = SHARED / "loyfer_odd"
 COHORT = ("--samples", 4, "--cell-types", 31, "--markers", 7500, "--depth", 30.8, "--atlas-depth", 60)
@@ -71,6 +74,34 @@ def ingest(work, _):
     )
     theirs = in_parallel(["tabix", "-R", cohort / "regions.bed"], reads_of(cohort) * 25, work)
     print(f"streamfie {ours}; tabix {theirs.seconds:.2f} s: {theirs.seconds / ours.seconds:.2f} times")
+
+
+def formats(work, _):
+    """Genome-wide 30x epiBED, pat, BAM and CRAM, against tabix or samtools printing the same regions."""
+    folder = write_formats(
+        work / "formats", SimulationOptions(cell_types=31, markers=400, spacing=37000, genome_wide=True)
+    )
+    regions, fasta = folder / "regions.bed", ("--fasta", folder / "ref.fa")
+    samtools = ["samtools", "view", "-M", "-L", regions, "-T", folder / "ref.fa"]
+    for suffix, samples, options, peer in (
+        ("epibed.gz", 100, ("--regions", regions), ["tabix", "-R", regions]),
+        ("pat.gz", 100, ("--regions", folder / "blocks.bed"), ["tabix", "-R", folder / "indices.bed"]),
+        ("bam", 20, ("--regions", regions, *fasta), samtools),
+        ("cram", 8, ("--regions", regions, *fasta), samtools),
+    ):
+        file = folder / f"sample.{suffix}"
+        ours = streamfie(
+            "ingest",
+            "--samples",
+            sheet_of(work / "sheet.tsv", [file], samples),
+            *options,
+            "--store",
+            fresh(work / "store"),
+        )
+        theirs = in_parallel(peer, [file] * samples, work).seconds
+        print(
+            f"{samples} {suffix}: streamfie {ours}; {peer[0]} {theirs:.2f} s: {theirs / ours.seconds:.2f} times"
+        )
 
 
 def plain_em_update():
@@ -143,6 +174,7 @@ def per_update(work, peers):
         updates = [
             ("--model", model, "--solver", "em", "--tolerance", 0, "--max-rounds", n) for n in (25, 525)
         ]
+        fit(work / "loyfer", *atlas, *updates[0])
         few, many = (fit(work / "loyfer", *atlas, *options).seconds for options in updates)
         ours = (many - few) / 500
         print(f"{model}: {ours * 1000:.2f} ms an update; {few:.2f} s for a 25-update run")
@@ -215,7 +247,9 @@ def joint(work, _):
     print(*(cohort / "out" / "samples.tsv").read_text().splitlines()[:2], sep="\n")
 
 
-CHECKS = {check.__name__: check for check in (one_sample, ingest, cohort, deep, per_update, plasma, joint)}
+CHECKS = {
+    check.__name__: check for check in (one_sample, ingest, formats, cohort, deep, per_update, plasma, joint)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

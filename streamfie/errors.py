@@ -39,4 +39,4 @@ def describe(error: BaseException) -> str:
     """One line for a table or the terminal."""
     text = " ".join(str(error).split())
     expected = isinstance(error, StreamfieError | OSError)
-    return text if expected else f"unexpected {type(error).__name__}: {text}"
+    return text if expected else f"unexpected {type(error).__name__}: {text[:300]}"

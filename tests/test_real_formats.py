@@ -158,9 +158,11 @@ def xm_calls(path):
                 if (letter := record.get_tag("XM")[place]) in "Zz":
                     key = record.query_name, record.reference_name, position - (record.get_tag("XG") == "GA")
                     is_behind = (
-                        position < record.next_reference_start
-                    ) == record.is_reverse and not record.has_tag("AS") and not record.has_tag("MC")
-                    if not (record.is_read2 and (key in calls or is_behind)):
+                        (position < record.next_reference_start) == record.is_reverse
+                        and not record.has_tag("AS")
+                        and not record.has_tag("MC")
+                    )
+                    if not (record.is_paired and record.is_read2 and (key in calls or is_behind)):
                         calls[key] = "C" if letter == "Z" else "T"
     return Counter((key[2], call) for key, call in calls.items())
 
@@ -187,7 +189,7 @@ def test_dragen_without_xm_equals_its_own_report(shared, read, tmp_path):
         folder / "dragen-pe-unsort-xg.bam", regions, fasta=folder / "reference.fasta.gz", **UNFILTERED
     )
     theirs = site_counts(read(folder / "dragen-pe.CX_report.txt.gz", regions))
-    # DRAGEN drops one call of a mate 2, where mate 1 overlaps it with another base.
+    # DRAGEN drops one call of a mate 2, where mate 1 overlaps it without a call.
     assert site_counts(ours) == theirs + Counter({(4503, "C"): 1})
 
 
@@ -303,10 +305,12 @@ def test_epiread_tools_files(shared, read):
     listed = read(folder / "old_epiread_A.epiread.gz", regions)
     laid = read(folder / "old_epiread.epiread.gz", regions, cpgs=folder / "epiread_cpg_file.bed.gz")
     first_row = 205499000, (205499593, 205499659, 205499667, 205499888), "TCCC"
-    assert listed[first_row] == laid[first_row] == 1 and laid.total() == sum(int(row[1]) < 205501000 and row[0] == "chr1" for row in lines(folder / "old_epiread.epiread.gz"))
+    assert listed[first_row] == laid[first_row] == 1 and laid.total() == sum(
+        int(row[1]) < 205501000 and row[0] == "chr1" for row in lines(folder / "old_epiread.epiread.gz")
+    )
     pat = read(folder / "pat.pat.gz", "chr1:1849460-1849500", cpgs=folder / "pat_cpg_file.bed.gz")
     assert pat[1849460, (1849472, 1849473), "CC"] == 5 and pat.total() == sum(
-        int(row[3]) for row in lines(folder / "pat.pat.gz")
+        int(row[3]) for row in lines(folder / "pat.pat.gz") if row[0] == "chr1"
     )
 
 

@@ -15,6 +15,7 @@ from streamfie.kernels.text import (
     first_above,
     hash_bytes,
     read_number,
+    short_name,
 )
 
 # Why a scan stopped.
@@ -108,24 +109,23 @@ def _select_lines(
     contigs: sorted name hashes over their numbers. extents: each contig's least and greatest start.
     targets: disjoint packed starts over their ends.
     """
-    name_hash, contig = 0, -1
+    last_name, contig = 0, -1
     while True:
         newline = find_byte(text, at, len(text), NEWLINE)
         if newline == len(text):
             return NEED_DATA, at
         stop = newline - 1 if newline > at and text[newline - 1] == RETURN else newline
-        tab = at
-        while tab < stop and text[np.uint64(tab)] != TAB:
-            tab += 1
+        tab = find_byte(text, at, stop, TAB)
         if tab > at and text[at] != HASH:
             if tab == stop:
                 return MALFORMED, at
-            found = np.int64(hash_bytes(text, at, tab))
-            if found != name_hash or contig < 0:
+            name = short_name(text, at, tab)
+            if name != last_name or name == 0:
+                found = np.int64(hash_bytes(text, at, tab))
                 place = first_above(contigs[0], found) - 1
                 if place < 0 or contigs[0, place] != found:
                     return NEW_CONTIG, at
-                name_hash, contig = found, contigs[1, place]
+                last_name, contig = name, contigs[1, place]
                 state[CONTIG] = contig
             start, end, span = _extent(text, tab, stop, layout)
             if start < 0:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -10,7 +11,7 @@ from streamfie.kernels import kernel
 
 TAB, NEWLINE, RETURN, COMMA, DOT, ZERO = b"\t\n\r,.0"
 MAX_NUMBER = 2**31 - 2
-_memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.int32, types.intp))
+VECTOR_BYTES = 64
 
 
 @intrinsic
@@ -32,14 +33,39 @@ def _trailing_zeros(_context: Any, word: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+@intrinsic
+def _matches(_context: Any, address: Any, byte: Any) -> Any:
+    """A bit for each of the 64 bytes at an address, set where it equals the given one."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        vector, lanes = (ir.VectorType(ir.IntType(bits), VECTOR_BYTES) for bits in (8, 32))
+        first = builder.insert_element(vector(None), arguments[1], ir.IntType(32)(0))
+        data = builder.load(builder.inttoptr(arguments[0], vector.as_pointer()), align=1, typ=vector)
+        equal = builder.icmp_unsigned("==", data, builder.shuffle_vector(first, first, lanes(None)))
+        return builder.bitcast(equal, ir.IntType(VECTOR_BYTES))
+
+    return types.uint64(types.intp, types.uint8), generate
+
+
 @kernel
 def find_byte(text: np.ndarray, at: int, stop: int, byte: int) -> int:
     """The first place of a byte in text[at:stop], or stop."""
-    if at >= stop:
-        return stop
-    base = np.intp(text.ctypes.data)
-    found = _memchr(base + at, np.int32(byte), stop - at)
-    return found - base if found else stop
+    while at < stop and at + VECTOR_BYTES <= len(text):
+        found: int = _matches(np.intp(text.ctypes.data) + at, np.uint8(byte))
+        if found:
+            return min(at + _trailing_zeros(found), stop)
+        at += VECTOR_BYTES
+    while at < stop and text[at] != byte:
+        at += 1
+    return min(at, stop)
+
+
+@kernel
+def short_name(text: np.ndarray, at: int, stop: int) -> int:
+    """text[at:stop] as a number, if it is under eight bytes long; else 0."""
+    if stop - at >= 8 or at + 8 > len(text):
+        return 0
+    return np.int64(_load_word(np.intp(text.ctypes.data) + at) << np.uint64(64 - 8 * (stop - at))) | stop - at
 
 
 @kernel
