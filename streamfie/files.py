@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,6 +42,10 @@ def list_folder(folder: str) -> list[str]:
 
 def remove(path: str) -> None:
     Path(path).unlink(missing_ok=True)
+
+
+def remove_folder(path: str) -> None:
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def open_input(path: str) -> pa.NativeFile:

@@ -75,6 +75,7 @@ class ReadOptions(Options):
     cpgs: str | None = option(None, "CpG list, or wgbstools CpG dictionary.", "FILE")
     fasta: str | None = option(None, "Reference genome, in place of a CpG list.", "FILE")
     format: str | None = option(None, "Input format. [default: recognised from the content]", "NAME")
+    as_counts: bool = option(False, "Store only per-CpG counts, which the read-level models cannot use.")
     taps: bool = option(False, "TAPS chemistry: converted cytosines are the methylated ones.")
     snps: str | None = option(
         None, "VCF or BED of variants whose CpGs to mask; or use a snps column in the sheet.", "FILE"
@@ -142,6 +143,38 @@ class FitOptions(Options):
         return self.joint or self.unknowns > 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(Options):
+    """How an atlas is estimated."""
+
+    lambdas: str = option(
+        "optimum",
+        "paper takes the mean posterior, which is pulled to the middle.",
+        choices=("optimum", "paper"),
+    )
+    min_cpgs: int = option(
+        4, "Least calls of a fragment that counts towards U fractions.", "N", least=1, most=99
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkerOptions(Options):
+    """How markers are chosen."""
+
+    method: str = option(
+        "haplotype", "Blocks unmethylated in one type, or CelFiE's TIMs.", choices=("haplotype", "tim")
+    )
+    top: int = option(100, "Most markers for each target.", "N", least=1, most=100_000)
+    group: tuple[str, ...] = option((), "Target some cell types as one; may be repeated.", "NAME=A,B")
+    min_depth: float | None = option(
+        None, "Least depth. [default: 5 in every type; for TIMs, 15 in the median type]", "X", least=0
+    )
+    min_gap: float = option(0.3, "Least gap in methylation of a good marker.", "X", least=0.001, most=1)
+    block_cpgs: int = option(5, "Blocks: least CpGs.", "N", least=1, most=100)
+    block_span: int = option(300, "Blocks: most bases that so many CpGs may span.", "N", least=0, most=2000)
+    window: int = option(250, "TIMs: bases to sum over, each way.", "N", least=0, most=100_000)
+
+
 MIXTURES = ("uniform", "sparse", "plasma")
 
 
@@ -150,6 +183,7 @@ class SimulationOptions(Options):
     """A simulated cohort."""
 
     samples: int = option(4, "Samples to draw.", "N", least=0, most=100_000)
+    donors: int = option(0, "Pure reference samples to draw for each cell type.", "N", least=0, most=1000)
     cell_types: int = option(8, "Cell types.", "N", least=2, most=500)
     markers: int = option(400, "Markers.", "N", least=1, most=1_000_000)
     marker_cpgs: int = option(8, "Mean CpGs in a marker.", "N", least=1, most=1000)

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamfie import files
 from streamfie.errors import InputError
@@ -14,6 +16,7 @@ POSITIONS = "positions"
 CPG_INDICES = "cpg_indices"
 NO_INDEX = -1
 LOW_BITS = 0xFFFFFFFF
+_NUMBERS = ("start", "end", "start_cpg", "end_cpg")
 
 
 def contig_key(name: str) -> str:
@@ -229,3 +232,14 @@ def parse_typed(text: str) -> Regions | None:
     if (start >= end).any() or (end >= 2**31 - 1).any():
         raise InputError(f"{text}: each start must be before its end, and each end below 2,147,483,647.")
     return Regions.of([row[0] for row in found], np.arange(len(found)), start, end)[0]
+
+
+def regions_to_arrow(regions: Regions) -> dict[str, Any]:
+    return {"contig": regions.names(), **{name: getattr(regions, name) for name in _NUMBERS}}
+
+
+def regions_from_arrow(table: pa.Table) -> Regions:
+    names = table["contig"].to_pylist()
+    numbers = {name: i for i, name in enumerate(dict.fromkeys(names))}
+    columns = (table[name].to_numpy().copy() for name in _NUMBERS)
+    return Regions(tuple(numbers), np.array([numbers[name] for name in names], np.int64), *columns)

@@ -18,6 +18,7 @@ from streamfie.errors import InputError
 MAX_LINE_BYTES = 1 << 24
 HEAD_LINES = 200
 CHUNK_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 21
 SEPARATORS = ("\t", ";", ",", "|", " ")
 MISSING = ("", ".", "-", "NA", "na", "N/A", "n/a", "#N/A", "nan", "NaN", "NAN", "null", "NULL", "None")
 _NOT_DATA = re.compile(
@@ -111,7 +112,7 @@ class Table:
         self.require(
             absent | ((values >= 0) & (values < 2**31 - 1) & (values == np.floor(values))),
             lambda row: (
-                f"column {column + 1} holds {self.text(column)[row]!r}, where a whole number "
+                f"column {column + 1} holds {self.text(column)[row] or 'no value'}, where a whole number "
                 "from 0 to 2,147,483,646 is needed."
             ),
         )
@@ -301,10 +302,11 @@ def _cells(table: Table, body: bytes) -> pa.Table:
 
 def _parse_csv(body: bytes, separator: str, layout: Layout) -> pa.Table:
     names = [str(i) for i in range(layout.width)]
+    is_large = len(body) > 2 * BLOCK_BYTES and layout.width < 5000
     return pyarrow.csv.read_csv(
         pa.BufferReader(body),
         pyarrow.csv.ReadOptions(
-            column_names=names, block_size=min(len(body) + 1, 1 << 30), use_threads=False
+            column_names=names, block_size=BLOCK_BYTES if is_large else len(body) + 1, use_threads=is_large
         ),
         pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in body),
         pyarrow.csv.ConvertOptions(

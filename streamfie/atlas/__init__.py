@@ -9,6 +9,7 @@ from streamfie import files
 from streamfie.regions import POSITIONS, Regions
 
 MAX_CELL_TYPES = 500
+PARTS = ("counts", "epistates", "classes")
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Counts:
 
     @property
     def is_summed(self) -> bool:
-        return bool((self.loci.end - self.loci.start > 2).any())
+        return bool(2 * np.count_nonzero(self.loci.end - self.loci.start > 2) >= len(self.loci))
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie.atlas import Atlas
-from streamfie.errors import UsageError, unknown_name
+from streamfie.atlas import Atlas, Counts
+from streamfie.errors import InputError, UsageError, unknown_name
+from streamfie.progress import log
 
 
 def named(lists: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -40,7 +41,7 @@ def groups_of(definitions: Sequence[str], cell_types: Sequence[str]) -> dict[str
     return groups
 
 
-def subset(atlas: Atlas, cell_types: Sequence[str] = (), exclude: Sequence[str] = ()) -> Atlas:
+def subset_atlas(atlas: Atlas, cell_types: Sequence[str] = (), exclude: Sequence[str] = ()) -> Atlas:
     """Only these cell types (default: all), less the excluded. UXM markers go with the type they target."""
     kept = set(named(cell_types, atlas.cell_types) or atlas.cell_types) - set(
         named(exclude, atlas.cell_types)
@@ -58,7 +59,7 @@ def subset(atlas: Atlas, cell_types: Sequence[str] = (), exclude: Sequence[str] 
     return result
 
 
-def merge(atlas: Atlas, groups: Sequence[str]) -> Atlas:
+def merge_cell_types(atlas: Atlas, groups: Sequence[str]) -> Atlas:
     """Pool cell types, given as NAME=A,B. Counts add up, and fractions are averaged."""
     columns = groups_of(groups, atlas.cell_types)
     result = _combined(atlas, columns)
@@ -87,4 +88,52 @@ def _combined(atlas: Atlas, groups: dict[str, list[int]]) -> Atlas:
     if classes:
         depth = None if classes.depth is None else total(classes.depth)
         classes = replace(classes, fractions=mean(classes.fractions, classes.depth), depth=depth)
-    return replace(atlas, cell_types=tuple(groups), counts=counts, epistates=states, classes=classes)
+    made_of = {name: [atlas.cell_types[column] for column in columns] for name, columns in groups.items()}
+    provenance = atlas.provenance | {"edits": [*atlas.provenance.get("edits", ()), made_of]}
+    return Atlas(tuple(groups), atlas.markers, counts, states, classes, atlas.coordinates, provenance)
+
+
+def add_cell_types(atlas: Atlas, other: Atlas) -> Atlas:
+    """The atlas with the cell types that only `other` has, at the atlas's own markers and CpGs."""
+    columns = [column for column, name in enumerate(other.cell_types) if name not in atlas.cell_types]
+    if not columns or atlas.coordinates != other.coordinates:
+        raise InputError(
+            "The second atlas has no new cell type, or has other coordinates. Rename or convert it."
+        )
+
+    def joined(ours: np.ndarray, theirs: np.ndarray, rows: np.ndarray, absent: float) -> np.ndarray:
+        if (rows < 0).all():
+            raise InputError(
+                "The two atlases have no marker or CpG in common. Build the second over the first's regions."
+            )
+        return np.column_stack([ours, np.where(rows[:, None] < 0, absent, theirs[rows][:, columns])])
+
+    counts = classes = None
+    if (ours := atlas.counts) and (theirs := other.counts):
+        rows = ours.loci.rows_in(theirs.loci)
+        counts = Counts(
+            ours.loci,
+            joined(ours.methylated, theirs.methylated, rows, 0),
+            joined(ours.depth, theirs.depth, rows, 0),
+        )
+    if (own := atlas.classes) and (new := other.classes) and own.min_cpgs == new.min_cpgs:
+        rows = own.markers.rows_in(new.markers)
+        rows[own.is_m_class != new.is_m_class[rows]] = -1
+        depth = None if own.depth is None or new.depth is None else joined(own.depth, new.depth, rows, 0)
+        classes = replace(own, fractions=joined(own.fractions, new.fractions, rows, np.nan), depth=depth)
+    if not counts and not classes:
+        raise InputError("The two atlases have neither counts nor U fractions in common. Build them alike.")
+    if atlas.epistates:
+        log.warning(
+            "Epistates are left out, since each atlas has states of its own. Build from all references to keep them."
+        )
+    names = (*atlas.cell_types, *(other.cell_types[column] for column in columns))
+    return Atlas(
+        names,
+        atlas.markers,
+        counts,
+        None,
+        classes,
+        atlas.coordinates,
+        {"parts": [atlas.provenance, other.provenance]},
+    )

@@ -4,16 +4,26 @@ import os
 from dataclasses import replace
 
 from streamfie import files, regions, tables
-from streamfie.atlas import MAX_CELL_TYPES, Atlas, pairs, published
+from streamfie.atlas import MAX_CELL_TYPES, Atlas, pairs, parquet, published
 from streamfie.errors import InputError
 from streamfie.regions import Regions
 
 MAX_REGIONS = 5_000_000
 
 
+def _is_parquet(path: str) -> bool:
+    with files.open_input(path) as file:
+        return file.read_at(4, 0) == parquet.MAGIC
+
+
 def read_atlas(path: files.PathLike, thetas: files.PathLike | None = None) -> Atlas:
     """Load a published table or streamfie's own atlas. An Epistate lambdas table needs its `thetas`."""
-    atlas = published.read(files.absolute(path), files.absolute(thetas) if thetas else None)
+    path = files.absolute(path)
+    atlas = (
+        parquet.read(path)
+        if _is_parquet(path)
+        else published.read(path, files.absolute(thetas) if thetas else None)
+    )
     if len(atlas.cell_types) > MAX_CELL_TYPES:
         raise InputError(f"{path}: {len(atlas.cell_types)} cell types, over the limit of {MAX_CELL_TYPES}.")
     return atlas
@@ -25,6 +35,8 @@ def read_regions(source: files.PathLike) -> Regions:
     typed = regions.parse_typed(os.fspath(source))
     if typed and not files.exists(path):
         return typed
+    if _is_parquet(path):
+        return parquet.read(path).markers
     layout = tables.sniff(path, 3, what="regions (contig, start, end)")
     coordinates = regions.coordinate_columns(layout)
     indices = [c for c in (layout.column("startcpg"), layout.column("endcpg")) if c is not None]

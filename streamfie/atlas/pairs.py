@@ -40,8 +40,22 @@ def has_single_cpgs(layout: Layout) -> bool:
     return all(int(end) - int(start) <= 2 for start, end in places if start and end)
 
 
+def without_notes(layout: Layout, columns: Sequence[int]) -> list[int]:
+    """The columns, less those that hold words or have neither a name nor a value."""
+
+    def is_note(column: int) -> bool:
+        cells = [
+            row[column] for row in layout.rows if column < len(row) and row[column] not in tables.MISSING
+        ]
+        has_words = bool(cells) and not any(tables.has_coordinate(("", cell)) for cell in cells)
+        return has_words or not (cells or layout.header[column])
+
+    return [column for column in columns if not is_note(column)]
+
+
 def find_pairs(layout: Layout, columns: Sequence[int]) -> Pairs:
     """Each name's (methylated, depth) columns: by their suffixes if all have one, else by position."""
+    columns = without_notes(layout, columns)
     names = [layout.header[column] for column in columns]
     roles: dict[str, tuple[list[int], list[int]]] = {}
     if has_roles(names):
@@ -77,7 +91,17 @@ def pair_values(table: Table, name: str, columns: tuple[int, int]) -> tuple[np.n
         ),
     )
     is_missing = np.isnan(methylated + depth)
+    if not is_missing.any():
+        return np.minimum(methylated, depth), depth
     return np.where(is_missing, 0, np.minimum(methylated, depth)), np.where(is_missing, 0, depth)
+
+
+def all_values(table: Table, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """Methylated counts and depths, each (rows, names)."""
+    values = np.empty((2, len(pairs), len(table)))
+    for column, (name, pair) in enumerate(pairs.items()):
+        values[0, column], values[1, column] = pair_values(table, name, pair)
+    return values[0].T.copy(), values[1].T.copy()
 
 
 def by_region(table: Table, found: Regions, places: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -98,11 +122,11 @@ def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs)
     wanted = (*coordinates, *(column for pair in pairs.values() for column in pair))
     table = tables.read(replace(layout, text_columns=coordinates[:1], only_columns=wanted))
     loci, places = regions.from_table(table, coordinates)
-    methylated, depth = np.empty((2, len(pairs), len(table)))
-    for column, (name, pair) in enumerate(pairs.items()):
-        methylated[column], depth[column] = pair_values(table, name, pair)
-    counts = Counts(
-        loci, *(by_region(table, loci, places, np.ascontiguousarray(v.T)) for v in (methylated, depth))
+    counts = Counts(loci, *(by_region(table, loci, places, values) for values in all_values(table, pairs)))
+    is_cpg = (loci.end - loci.start <= 2)[places]
+    table.require(
+        is_cpg | counts.is_summed,
+        lambda row: f"{loci.label(places[row])} is a window, among single CpGs. Remove the row.",
     )
     if not counts.is_summed and (np.diff(loci.start_keys()) == 0).any():
         raise InputError(

@@ -58,6 +58,7 @@ def _fractions(
     layout: Layout, columns: list[int]
 ) -> tuple[tuple[str, ...], Table, Regions, np.ndarray, np.ndarray]:
     """A table with one fraction for each marker and cell type."""
+    columns = pairs.without_notes(layout, columns)
     names = [layout.header[column] for column in columns]
     repeated = [name for name in dict.fromkeys(names) if names.count(name) > 1 or not name]
     if repeated or not names:
@@ -70,9 +71,28 @@ def _fractions(
     return tuple(names), table, markers, places, pairs.by_region(table, markers, places, values)
 
 
+def holds_lambdas(path: str) -> bool:
+    """Among tables that come with thetas: whether this is the one that they belong to."""
+    layout = tables.sniff(path, 4, what="an atlas")
+    return pairs.second_coordinates(layout) == 3 and not re.search(
+        "percent_u|u_atlas", os.path.basename(path).lower()
+    )
+
+
+def read_depths(path: str, classes: Classes) -> np.ndarray:
+    table = tables.read(tables.sniff(path, 4, what="depths"))
+    markers, places = regions.from_table(table)
+    depth = np.column_stack([table.numbers(column) for column in range(3, table.layout.width)])
+    if depth.shape != classes.fractions.shape or (markers.rows_in(classes.markers) < 0).any():
+        raise InputError(
+            f"{path} does not have the markers and cell types of the UXM table beside it. Remove it."
+        )
+    return pairs.by_region(table, markers, places, depth)
+
+
 def _least_cpgs(path: str) -> int:
     """UXM's convention: the atlas's file name gives the least number of calls."""
-    named = re.search(r"(?<![A-Za-z0-9])l([345])(?![A-Za-z0-9])", os.path.basename(path))
+    named = re.search(r"(?<![A-Za-z0-9])l(\d\d?)(?![A-Za-z0-9])", os.path.basename(path))
     return int(named[1]) if named else 4
 
 

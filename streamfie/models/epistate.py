@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamfie.atlas import Atlas
+from streamfie.atlas.summary import pooled_where_missing
 from streamfie.fragments import Fragments
 from streamfie.models.base import EDGE, Model, padded
 from streamfie.models.patterns import Patterns
-from streamfie.models.slots import Slots, pooled_where_missing, require_coordinates
+from streamfie.models.slots import Slots, require_coordinates
 from streamfie.options import FitOptions
 from streamfie.regions import Regions, offsets_of, spans
 

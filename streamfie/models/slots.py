@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
+from streamfie.atlas.summary import cpgs_in
 from streamfie.errors import InputError
 from streamfie.fragments import Fragments
 from streamfie.kernels.likelihood import locate_calls
 from streamfie.models.base import EDGE
-from streamfie.regions import Regions, offsets_of, pack, spans
+from streamfie.regions import Regions, offsets_of
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,7 @@ def place_counts(atlas: Atlas, regions: Regions, coordinates: str) -> tuple[Slot
     else:
         require_coordinates(atlas, coordinates)
         measured = regions.measured_in(coordinates)
-        keys = pack(regions.contig_ids(counts.loci.contigs)[counts.loci.contig], counts.loci.start)
-        order = np.argsort(keys, kind="stable")
-        own_starts = measured.own_starts(np.ones(len(regions), bool))
-        first, stop = (
-            np.searchsorted(keys[order], pack(regions.contig, edge)) for edge in (own_starts, measured.end)
-        )
-        lengths = np.maximum(stop - first, 0)
-        rows = order[spans(first, lengths)]
+        rows, lengths = cpgs_in(counts.loci, measured, measured.own_starts(np.ones(len(regions), bool)))
     slots = Slots(offsets_of(lengths), counts.loci.start[rows].astype(np.int32), counts.is_summed)
     return slots, Counts(counts.loci.take(rows), counts.methylated[rows], counts.depth[rows])
 
@@ -95,11 +89,3 @@ def with_prior(
 def count_runs(regions: np.ndarray) -> int:
     """How many regions these rows, in region order, come from."""
     return int(np.count_nonzero(regions[1:] != regions[:-1])) + (len(regions) > 0)
-
-
-def pooled_where_missing(values: np.ndarray) -> np.ndarray:
-    """Each NaN replaced by the mean of its row. A row with no values stays NaN."""
-    is_known = ~np.isnan(values)
-    known = is_known.sum(axis=1, keepdims=True)
-    pooled = np.nansum(values, axis=1, keepdims=True) / np.where(known, known, np.nan)
-    return np.where(is_known, values, pooled)

@@ -1,6 +1,7 @@
 """Per-CpG count tables: Bismark, MethylDackel, BISCUIT and bedMethyl."""
 
 import os
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,7 @@ from streamfie.tables import Layout, Table
 LEAST_SHARE_ON_LIST = 0.75
 # With fewer rows, a lack of neighbours does not show that the strands were merged.
 ROWS_TO_SHOW_ONE_STRAND = 200
+ROWS_PER_BATCH = 10_000
 
 
 @dataclass(frozen=True)
@@ -137,9 +139,14 @@ def _layout(head: Head) -> Layout:
 
 
 def _kind(head: Head) -> str:
+    """By most of the first rows, so that one bad row gets an error of its own."""
     layout = _layout(head)
-    row = [*layout.rows[0], "", ""][: max(layout.width, 5)]
+    return statistics.mode(
+        _row_kind([*row, "", ""][: max(layout.width, 5)], head.path) for row in layout.rows[:9]
+    )
 
+
+def _row_kind(row: list[str], path: str) -> str:
     def is_number(text: str) -> bool:
         return text[:1].isdigit() or text == "."
 
@@ -149,19 +156,22 @@ def _kind(head: Head) -> str:
         return "bedmethyl"
     if len(row) == 6 and all(map(is_number, row[1:])):
         is_merged = "merged_cpg_evidence" in os.path.basename(
-            head.path
-        ).lower() and "zero" not in os.path.basename(head.path)
+            path
+        ).lower() and "zero" not in os.path.basename(path)
         return "bismark_cov" if row[1] == row[2] or is_merged else "bedgraph"
     has_context = len(row) >= 9 and row[3].upper() in ("C", "G")
     return "biscuit_bed" if has_context or all(map(is_number, row[1:5])) else ""
 
 
 def _read(source: Source, decode: Callable[[Table], Rows]) -> Iterator[Fragments]:
-    listed, near = cpgs.given(source), source.regions.merged(1, 1)
     contigs: dict[str, None] = {}
-    parts, may_be_g, may_be_other = [np.empty((2, 0))], False, False
-    all_keys = [np.empty(0, np.int64)]
+    held: list[tuple[np.ndarray, ...]] = []
+    near, rows = source.regions.merged(1, 1), None
     for table in cpgs.near_regions(source, _layout(source.head), source.regions):
+        # The checks need enough rows to judge by, so the last few join those before them.
+        if rows and sum(len(keys) for keys, _, _ in held[:-1]) > ROWS_PER_BATCH < len(held[-1][0]):
+            yield _fragments(source, held[:-1], rows)
+            held = held[-1:]
         rows, (names, codes) = decode(table), table.categories(0)
         contigs |= dict.fromkeys(names)
         keys = pack(source.regions.contig_ids(names)[codes], rows.position)
@@ -169,14 +179,17 @@ def _read(source: Source, decode: Callable[[Table], Rows]) -> Iterator[Fragments
         kept = is_near & rows.is_cpg & (rows.methylated + rows.unmethylated > 0)
         source.account.dropped["outside the regions"] += int((~is_near).sum())
         source.account.dropped["no CpG counts"] += int((is_near & ~kept).sum())
-        all_keys.append(keys[kept])
-        parts.append(np.stack([rows.methylated[kept], rows.unmethylated[kept]]))
-        may_be_g, may_be_other = may_be_g or rows.may_be_g, rows.may_be_other
+        held.append((keys[kept], rows.methylated[kept], rows.unmethylated[kept]))
     require_common_contig(source.path, list(contigs), source.regions)
-    keys, (methylated, unmethylated) = np.concatenate(all_keys), np.concatenate(parts, axis=1)
-    keys, kept = _on_cpgs(source, keys, listed, may_be_g, may_be_other)
+    if rows:
+        yield _fragments(source, held, rows)
+
+
+def _fragments(source: Source, held: list[tuple[np.ndarray, ...]], like: Rows) -> Fragments:
+    keys, methylated, unmethylated = map(np.concatenate, zip(*held, strict=True))
+    keys, kept = _on_cpgs(source, keys, cpgs.given(source), like.may_be_g, like.may_be_other)
     source.account.dropped["not on the CpG list"] += int((~kept).sum())
-    yield Fragments.of_counts(keys[kept] >> 32, keys[kept] & LOW_BITS, methylated[kept], unmethylated[kept])
+    return Fragments.of_counts(keys[kept] >> 32, keys[kept] & LOW_BITS, methylated[kept], unmethylated[kept])
 
 
 def _on_cpgs(

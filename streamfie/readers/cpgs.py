@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from streamfie.options import ReadOptions
 from streamfie.readers.index import find_indexes
 from streamfie.readers.scan import SLACK, Scan
 from streamfie.readers.source import Account, Head, Source
-from streamfie.regions import LOW_BITS, NO_INDEX, Regions, contig_order, find, pack
+from streamfie.regions import NO_INDEX, Regions, contig_order, find, pack
 from streamfie.tables import Layout, Table
 
 if TYPE_CHECKING:
@@ -36,7 +37,11 @@ class CpGs:
     lengths: dict[int, int] = field(default_factory=dict)  # by contig, from a FASTA file
     total: int = 0  # CpGs in the genome, where known
 
-    @property
+    @cached_property
+    def index_keys(self) -> np.ndarray:
+        return pack(self.keys >> 32, self.indices)
+
+    @cached_property
     def are_indices(self) -> bool:
         """Real CpGs are never adjacent: such a list says that all coordinates are CpG indices."""
         return len(self.keys) > 1 and bool(np.mean(np.diff(self.keys) == 1) > 0.5)
@@ -137,13 +142,12 @@ def _from_list(source: Source, windows: Regions, numbered: bool) -> CpGs:
             extents[name] = min(low, int(index[rows].min())), max(high, int(index[rows].max()) + 1)
         near = windows.covers(site_keys)
         keys.append(site_keys[near])
-        indices.append(index[near])
-    distinct, first = np.unique(np.concatenate(keys), return_index=True)
-    if not len(distinct):
+        indices.append(index[near & numbered])
+    cpgs = _sorted(keys, indices)
+    if not len(cpgs.keys):
         raise InputError(
             f"{source.path}: none of its CpGs lies in or near a region. Use a list for the regions' genome build."
         )
-    cpgs = CpGs(distinct, np.concatenate(indices)[first])
     if not numbered:
         return cpgs
     if not is_dictionary:
@@ -156,6 +160,24 @@ def _from_list(source: Source, windows: Regions, numbered: bool) -> CpGs:
         replace(cpgs, index_ranges=ranges, total=max(high for _, high in extents.values()) - 1)
         if is_whole
         else cpgs
+    )
+
+
+def _sorted(keys: list[np.ndarray], indices: list[np.ndarray]) -> CpGs:
+    """Empties the lists as it goes, since a whole genome's are large."""
+    all_keys, all_indices = (np.concatenate([np.empty(0, np.int64), *parts]) for parts in (keys, indices))
+    keys.clear()
+    indices.clear()
+    if len(all_indices):
+        order = np.argsort(all_keys, kind="stable")
+        all_keys, all_indices = all_keys[order], all_indices[order]
+    else:
+        all_keys.sort(kind="stable")
+    is_new = np.append(True, all_keys[1:] != all_keys[:-1])[: len(all_keys)]
+    return (
+        CpGs(all_keys, all_indices)
+        if is_new.all()
+        else CpGs(all_keys[is_new], all_indices[is_new[: len(all_indices)]])
     )
 
 
@@ -223,8 +245,7 @@ def _from_fasta(path: str, windows: Regions, numbered: bool) -> CpGs:
                 keys.append(
                     (contig << 32) + fasta_sites(fasta, name, int(windows.start[row]), int(windows.end[row]))
                 )
-    distinct, first = np.unique(np.concatenate([np.empty(0, np.int64), *keys]), return_index=True)
-    cpgs = CpGs(distinct, np.concatenate(ranks)[first] if numbered else distinct & LOW_BITS, lengths=lengths)
+    cpgs = replace(_sorted(keys, ranks), lengths=lengths)
     return _numbered(cpgs, windows, counts) if numbered else cpgs
 
 

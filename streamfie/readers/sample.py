@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamfie.errors import InputError, some
-from streamfie.fragments import METHYLATED, MISSING, READS, REGION_COUNTS, UNMETHYLATED, Fragments
+from streamfie.fragments import (
+    METHYLATED,
+    MISSING,
+    READS,
+    REGION_COUNTS,
+    SITE_COUNTS,
+    UNMETHYLATED,
+    Fragments,
+)
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs, recognise
 from streamfie.readers.pieces import Clipper, join_mates
@@ -76,10 +84,10 @@ def _coordinates(sample: Sample, formats: list[Format], regions: Regions, option
 
 
 def _read(sources: list[Source], formats: list[Format], coordinates: str, memory: int) -> Reading:
-    regions, kind = sources[0].regions, formats[0].kind
+    regions, options, kind = sources[0].regions, sources[0].options, formats[0].kind
     clipper, spool, total = Clipper(regions), Spool(len(regions), memory // COPIES_OF_A_BATCH), Account()
     listed = cpgs.given(sources[0]) if kind != REGION_COUNTS else None
-    broken = broken_sites(sources[0]) if sources[0].options.snps and kind != REGION_COUNTS else None
+    broken = broken_sites(sources[0]) if options.snps and kind != REGION_COUNTS else None
     is_covered = np.zeros(len(regions), bool)
     for number, (source, entry) in enumerate(zip(sources, formats, strict=True)):
         checked = [np.empty(0, np.int64)]
@@ -100,7 +108,7 @@ def _read(sources: list[Source], formats: list[Format], coordinates: str, memory
         total.add(source.account)
     if not total.kept:
         raise _no_reads(sources, total, coordinates)
-    if listed:
+    if listed and not options.as_counts:
         spool.add(clipper.clip(_as_uncalled_rows(listed.keys))[0])
     on_contig, covered = (
         np.bincount(regions.contig, weights, len(regions.contigs)) for weights in (None, is_covered)
@@ -113,7 +121,20 @@ def _read(sources: list[Source], formats: list[Format], coordinates: str, memory
     if absent:
         total.note(describe_absent(absent))
     names = list(dict.fromkeys(entry.name for entry in formats))
-    return Reading(names, kind, coordinates, regions, total, absent, map(join_mates, spool.batches()))
+    batches = map(join_mates, spool.batches())
+    if options.as_counts and kind == READS:
+        return Reading(names, SITE_COUNTS, coordinates, regions, total, absent, map(_single_calls, batches))
+    return Reading(names, kind, coordinates, regions, total, absent, batches)
+
+
+def _single_calls(rows: Fragments) -> Fragments:
+    return Fragments.of(
+        rows.per_call(rows.groups),
+        np.arange(len(rows.sites) + 1),
+        rows.sites,
+        rows.calls,
+        rows.per_call(rows.counts),
+    )
 
 
 def describe_absent(absent: dict[str, int]) -> str:

@@ -67,9 +67,9 @@ def read_columns(path: str, required: Sequence[str]) -> tuple[tables.Table, dict
     return table, columns
 
 
-def read_sheet(path: str) -> list[Sample]:
+def read_sheet(path: str, required: Sequence[str] = ()) -> list[Sample]:
     """Rows with the same sample are lanes, and add up."""
-    table, columns = read_columns(path, ("sample", "path"))
+    table, columns = read_columns(path, ("sample", "path", *required))
     variants = columns.pop(next((name for name in columns if name.lower() == "snps"), ""), [""] * len(table))
     samples: dict[str, Sample] = {}
     for row, (name, written) in enumerate(zip(columns.pop("sample"), columns.pop("path"), strict=True)):
@@ -77,7 +77,7 @@ def read_sheet(path: str) -> list[Sample]:
             raise table.error(
                 row, f"the {'path' if name else 'sample'} is empty. Fill it in, or remove the row."
             )
-        if len(name) > MAX_NAME_LENGTH or not name.replace("\xa0", " ").isprintable():
+        if len(name) > MAX_NAME_LENGTH or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", name):
             raise table.error(
                 row, f"the sample name {name[:40]!r} is too long or has control characters. Rename it."
             )
@@ -87,6 +87,12 @@ def read_sheet(path: str) -> list[Sample]:
             raise table.error(
                 row, f"{written} is listed twice for {name!r}, which would double its reads. Remove one row."
             )
+        for column in required:
+            if (
+                not columns[column][row]
+                or known.metadata.get(column, columns[column][row]) != columns[column][row]
+            ):
+                raise table.error(row, f"{name!r} needs one {column}, the same on all its rows.")
         metadata = dict(known.metadata)
         for column, cells in columns.items():
             values = [value for value in (metadata.get(column), cells[row]) if value]

@@ -15,8 +15,9 @@ from streamfie.readers import cpgs
 from streamfie.readers.parsing import column, parse
 from streamfie.readers.scan import Contigs, Scan
 from streamfie.readers.source import Format, Head, Source
-from streamfie.regions import LOW_BITS, Regions, find, pack, spans
+from streamfie.regions import LOW_BITS, Regions, find, pack
 
+CPGS_PER_BATCH = 1 << 20
 _PATTERN = re.compile(rb"[CTH.]+")
 
 
@@ -58,8 +59,7 @@ class _Numbering:
     def to_positions(self, fragments: Fragments) -> Fragments:
         if self.dictionary is None:
             return fragments
-        index_keys = pack(self.dictionary.keys >> 32, self.dictionary.indices)
-        places = find(index_keys, pack(fragments.per_call(fragments.groups), fragments.sites))
+        places = find(self.dictionary.index_keys, pack(fragments.per_call(fragments.groups), fragments.sites))
         sites = (self.dictionary.keys[places] & LOW_BITS).astype(np.int32)
         return replace(fragments, sites=sites).keep_calls(places >= 0)
 
@@ -107,6 +107,7 @@ def _read_beta(source: Source, dtype: str) -> Iterator[Fragments]:
     numbering, pair_bytes = _Numbering.of(source), 2 * np.dtype(dtype).itemsize
     wanted = numbering.regions.take(numbering.regions.end > np.maximum(numbering.regions.start, 1)).merged()
     first = np.maximum(wanted.start, 1)
+    held: list[tuple[np.ndarray, ...]] = []
     with files.open_input(source.path) as file:
         n_cpgs, total = file.size() / pair_bytes, numbering.dictionary.total if numbering.dictionary else 0
         if n_cpgs % 1 or n_cpgs < wanted.end.max() - 1 or total not in (0, n_cpgs):
@@ -119,22 +120,34 @@ def _read_beta(source: Source, dtype: str) -> Iterator[Fragments]:
                 f"{source.path} holds {n_cpgs:,.0f} CpGs, but {expected}. It is truncated, or numbered on another "
                 "CpG list. Copy it again, or give the dictionary that made it."
             )
-        data = b"".join(
-            file.read_at(pair_bytes * n, pair_bytes * (at - 1))
-            for at, n in zip(first.tolist(), (wanted.end - first).tolist(), strict=True)
-        )
-    methylated, depth = np.frombuffer(data, dtype).reshape(-1, 2).T.astype(np.int64)
-    indices = spans(first, wanted.end - first)
+        for contig, start, end in zip(
+            wanted.contig.tolist(), first.tolist(), wanted.end.tolist(), strict=True
+        ):
+            for at in range(start, end, CPGS_PER_BATCH):
+                n = min(end - at, CPGS_PER_BATCH)
+                held.append(
+                    (
+                        np.full(n, contig),
+                        np.arange(at, at + n),
+                        np.frombuffer(file.read_at(pair_bytes * n, pair_bytes * (at - 1)), dtype),
+                    )
+                )
+                if len(held) > 1000 or n > CPGS_PER_BATCH // 1000:
+                    yield numbering.to_positions(_beta_counts(source.path, held))
+                    held = []
+    if held:
+        yield numbering.to_positions(_beta_counts(source.path, held))
+
+
+def _beta_counts(path: str, held: list[tuple[np.ndarray, ...]]) -> Fragments:
+    contigs, indices, pairs = map(np.concatenate, zip(*held, strict=True))
+    methylated, depth = pairs.reshape(-1, 2).T.astype(np.int64)
     if (methylated > depth).any():
         at = int(np.argmax(methylated > depth))
         raise InputError(
-            f"{source.path}: CpG {indices[at]:,} has {methylated[at]} methylated of {depth[at]} reads. Remake the file."
+            f"{path}: CpG {indices[at]:,} has {methylated[at]} methylated of {depth[at]} reads. Remake the file."
         )
-    yield numbering.to_positions(
-        Fragments.of_counts(
-            np.repeat(wanted.contig, wanted.end - first), indices, methylated, depth - methylated
-        )
-    )
+    return Fragments.of_counts(contigs, indices, methylated, depth - methylated)
 
 
 def _has_suffix(head: Head, suffix: str) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from streamfie import files
 from streamfie.errors import InputError, describe
 from streamfie.fragments import Fragments
-from streamfie.regions import Regions
+from streamfie.regions import Regions, regions_from_arrow, regions_to_arrow
 from streamfie.store import parquet
 from streamfie.store.schema import FORMAT_VERSION, REGIONS, Manifest, Receipt, Record
 
@@ -106,7 +106,8 @@ class Store:
 
     def write_regions(self, regions: Regions) -> None:
         with files.replacing(self.regions_path) as partial:
-            pq.write_table(regions_to_arrow(regions), partial, write_page_checksum=True)
+            columns = {"region": np.arange(len(regions), dtype=np.int32), **regions_to_arrow(regions)}
+            pq.write_table(pa.table(columns, REGIONS), partial, write_page_checksum=True)
 
     def write_record(self, record: Record) -> None:
         files.write_bytes(self.record_path(record.sample), files.json_bytes(asdict(record)))
@@ -149,20 +150,3 @@ class Store:
 def natural_order(name: str) -> tuple[list[str], str]:
     """Sorts s2 before s10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)], name
-
-
-def regions_to_arrow(regions: Regions) -> pa.Table:
-    numbers = (regions.start, regions.end, regions.start_cpg, regions.end_cpg)
-    columns = [
-        parquet.to_arrow(np.arange(len(regions), dtype=np.int32)),
-        pa.array(regions.names()),
-        *map(parquet.to_arrow, numbers),
-    ]
-    return pa.Table.from_arrays(columns, schema=REGIONS)
-
-
-def regions_from_arrow(table: pa.Table) -> Regions:
-    names = table["contig"].to_pylist()
-    numbers = {name: i for i, name in enumerate(dict.fromkeys(names))}
-    columns = (table[name].to_numpy().copy() for name in ("start", "end", "start_cpg", "end_cpg"))
-    return Regions(tuple(numbers), np.array([numbers[name] for name in names], np.int64), *columns)

@@ -1,0 +1,149 @@
+"""streamfie's own atlas: one Parquet file, with a row for each marker, CpG, epistate and class fraction."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamfie import files
+from streamfie.atlas import Atlas, Classes, Counts, Epistates
+from streamfie.errors import InputError
+from streamfie.regions import Regions, regions_from_arrow, regions_to_arrow
+
+FORMAT_VERSION = 1
+METADATA_KEY = b"streamfie.atlas"
+MAGIC = b"PAR1"
+
+SCHEMA = pa.schema(
+    [
+        ("part", pa.string()),  # markers, counts, epistates or classes; the other parts' columns are null
+        ("contig", pa.string()),
+        *((name, pa.int64()) for name in ("start", "end", "start_cpg", "end_cpg")),
+        # A value for each cell type:
+        *((name, pa.large_list(pa.float64())) for name in ("methylated", "depth", "lambda", "fraction")),
+        # A value for each CpG of the marker:
+        *((name, pa.large_list(pa.float64())) for name in ("theta_high", "theta_low")),
+        ("sites", pa.large_list(pa.int64())),
+        ("is_m_class", pa.bool_()),
+        ("target", pa.string()),
+    ]
+)
+
+
+def _lists(values: np.ndarray | None, offsets: np.ndarray | None = None) -> pa.Array | None:
+    if values is None:
+        return None
+    offsets = np.arange(len(values) + 1) * values.shape[1] if offsets is None else offsets
+    return pa.LargeListArray.from_arrays(offsets, values.reshape(-1))
+
+
+def _part(name: str, regions: Regions, columns: dict[str, Any]) -> pa.Table:
+    given = {"part": pa.repeat(name, len(regions)), **regions_to_arrow(regions), **columns}
+    nulls = {field.name: pa.nulls(len(regions), field.type) for field in SCHEMA}
+    return pa.table(nulls | {name: values for name, values in given.items() if values is not None}, SCHEMA)
+
+
+def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
+    """Save an atlas as one Parquet file."""
+    parts = [_part("markers", atlas.markers, {})]
+    if counts := atlas.counts:
+        parts.append(
+            _part(
+                "counts",
+                counts.loci,
+                {"methylated": _lists(counts.methylated), "depth": _lists(counts.depth)},
+            )
+        )
+    if states := atlas.epistates:
+        by_cpg = {"theta_high": states.high, "theta_low": states.low, "sites": states.sites}
+        columns = {name: _lists(values, states.offsets) for name, values in by_cpg.items()}
+        parts.append(_part("epistates", states.markers, columns | {"lambda": _lists(states.lambdas)}))
+    if classes := atlas.classes:
+        columns = {"fraction": _lists(classes.fractions), "depth": _lists(classes.depth)}
+        parts.append(
+            _part(
+                "classes",
+                classes.markers,
+                columns | {"is_m_class": classes.is_m_class, "target": classes.targets.tolist()},
+            )
+        )
+    about = {
+        "format_version": FORMAT_VERSION,
+        "cell_types": atlas.cell_types,
+        "coordinates": atlas.coordinates,
+        "min_cpgs": atlas.classes and atlas.classes.min_cpgs,
+        "provenance": atlas.provenance,
+    }
+    schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(about)})
+    with (
+        files.replacing(files.absolute(path)) as partial,
+        pq.ParquetWriter(partial, schema, compression="zstd", write_page_checksum=True) as writer,
+    ):
+        for part in parts:
+            writer.write_table(part, row_group_size=len(part))
+
+
+def read(path: str) -> Atlas:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(files.read_bytes(path)), page_checksum_verification=True)
+        about = json.loads((file.metadata.metadata or {})[METADATA_KEY])
+        if about["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has atlas format {about['format_version']}, from a later release. Upgrade streamfie."
+            )
+        parts = {
+            table["part"][0].as_py(): table for table in map(file.read_row_group, range(file.num_row_groups))
+        }
+        return _assemble(about, parts)
+    except (OSError, KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a streamfie atlas, or is damaged ({error!r}). Copy or build it again."
+        ) from error
+
+
+def _flat(table: pa.Table, name: str) -> np.ndarray:
+    return table[name].combine_chunks().values.to_numpy().copy()
+
+
+def _matrix(table: pa.Table, name: str) -> np.ndarray:
+    return _flat(table, name).reshape(len(table), -1)
+
+
+def _assemble(about: dict[str, Any], parts: dict[str, pa.Table]) -> Atlas:
+    counts = states = classes = None
+    if table := parts.get("counts"):
+        counts = Counts(regions_from_arrow(table), _matrix(table, "methylated"), _matrix(table, "depth"))
+    if table := parts.get("epistates"):
+        offsets = table["theta_high"].combine_chunks().offsets.to_numpy().copy()
+        sites = None if table["sites"].null_count else _flat(table, "sites")
+        states = Epistates(
+            regions_from_arrow(table),
+            _matrix(table, "lambda"),
+            offsets,
+            _flat(table, "theta_high"),
+            _flat(table, "theta_low"),
+            sites,
+        )
+    if table := parts.get("classes"):
+        is_m_class, targets = (np.array(table[name].to_pylist()) for name in ("is_m_class", "target"))
+        depth = None if table["depth"].null_count else _matrix(table, "depth")
+        classes = Classes(
+            regions_from_arrow(table),
+            _matrix(table, "fraction"),
+            is_m_class,
+            targets,
+            about["min_cpgs"],
+            depth,
+        )
+    markers = regions_from_arrow(parts["markers"])
+    return Atlas(
+        tuple(about["cell_types"]),
+        markers,
+        counts,
+        states,
+        classes,
+        about["coordinates"],
+        about["provenance"],
+    )

@@ -1,0 +1,98 @@
+"""What an atlas says at a glance: each marker's methylation, and which cell types look alike."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.atlas import PARTS, Atlas
+from streamfie.regions import Regions, pack, spans
+
+# Two cell types differ at a marker if their methylation is this far apart.
+CLEAR_DIFFERENCE = 0.3
+
+
+def pooled_where_missing(values: np.ndarray) -> np.ndarray:
+    """Each NaN replaced by the mean of its row. A row with no values stays NaN."""
+    is_known = ~np.isnan(values)
+    known = is_known.sum(axis=1, keepdims=True)
+    pooled = np.nansum(values, axis=1, keepdims=True) / np.where(known, known, np.nan)
+    return np.where(is_known, values, pooled)
+
+
+def _row_sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(lengths), *values.shape[1:]))
+    out[lengths > 0] = np.add.reduceat(values, (np.cumsum(lengths) - lengths)[lengths > 0])
+    return out
+
+
+def marker_rates(atlas: Atlas, part: str, regions: Regions) -> np.ndarray:
+    """(regions, cell types): about the mean methylation, by one part of the atlas. NaN where it is silent."""
+    with np.errstate(invalid="ignore"):
+        if part == "counts" and (counts := atlas.counts):
+            markers, rates = counts.loci, counts.methylated / counts.depth
+            if not counts.is_summed:
+                rows, lengths = cpgs_in(counts.loci, regions.measured_in(atlas.coordinates))
+                return _row_sums(counts.methylated[rows], lengths) / _row_sums(counts.depth[rows], lengths)
+        elif part == "epistates" and (states := atlas.epistates):
+            sizes = np.diff(states.offsets)
+            high, low = (
+                _row_sums(np.nan_to_num(values), sizes) / sizes for values in (states.high, states.low)
+            )
+            markers, rates = states.markers, low[:, None] + (high - low)[:, None] * states.lambdas
+        elif classes := atlas.classes:
+            markers, rates = (
+                classes.markers,
+                np.where(classes.is_m_class[:, None], classes.fractions, 1 - classes.fractions),
+            )
+    return np.concatenate([rates, np.full((1, rates.shape[1]), np.nan)])[regions.rows_in(markers)]
+
+
+def cpgs_in(
+    loci: Regions, regions: Regions, starts: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `loci` that lie in each region, from its start or from `starts`, and how many each has."""
+    keys = pack(regions.contig_ids(loci.contigs)[loci.contig], loci.start)
+    order = np.argsort(keys, kind="stable")
+    edges = (regions.start if starts is None else starts, regions.end)
+    first, stop = (np.searchsorted(keys[order], pack(regions.contig, edge)) for edge in edges)
+    lengths = np.maximum(stop - first, 0)
+    return order[spans(first, lengths)], lengths
+
+
+def inseparable(atlas: Atlas, part: str) -> list[tuple[int, int]]:
+    """The pairs of cell types whose columns are all but equal."""
+    if part == "counts" and (counts := atlas.counts):
+        values = counts.methylated / np.where(counts.depth > 0, counts.depth, np.nan)
+    else:
+        values = getattr(getattr(atlas, part), "lambdas" if part == "epistates" else "fractions")
+    values = np.nan_to_num(pooled_where_missing(values))
+    products = values.T @ values
+    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
+    pairs = np.triu_indices(len(products), 1)
+    limit = 1e-3 * np.median(distances[pairs]) + 1e-9 * len(values) if len(products) > 1 else 0
+    return [(int(a), int(b)) for a, b in zip(*pairs, strict=True) if distances[a, b] <= limit]
+
+
+@dataclass(frozen=True)
+class Overview:
+    rates: np.ndarray  # (markers, cell types), for the markers that have any
+    targets: np.ndarray  # the cell type that stands out most at each
+    cell_types: list[tuple[str, int, int]]  # name, markers where it stands out, markers where it has no value
+    hard_pairs: list[tuple[str, str, int]]  # two names and the markers that tell them apart, fewest first
+
+
+def overview(atlas: Atlas) -> Overview:
+    rates = marker_rates(atlas, next(part for part in PARTS if getattr(atlas, part)), atlas.markers)
+    rates, names = rates[~np.isnan(rates).all(axis=1)], atlas.cell_types
+    filled = pooled_where_missing(rates)
+    distances = abs(filled - np.median(filled, axis=1, keepdims=True)) * (1 + (len(names) == 2))
+    targets = distances.argmax(axis=1) if len(names) > 2 else filled.argmin(axis=1)
+    own = np.bincount(targets[distances.max(axis=1) >= CLEAR_DIFFERENCE], minlength=len(names))
+    columns = filled.T.copy()
+    pairs = [
+        (names[a], names[b], int((abs(columns[a] - columns[b]) >= CLEAR_DIFFERENCE).sum()))
+        for a, b in itertools.combinations(range(len(names)), 2)
+    ]
+    per_type = list(zip(names, own.tolist(), np.isnan(rates).sum(axis=0).tolist(), strict=True))
+    return Overview(rates, targets, per_type, sorted(pairs, key=lambda pair: pair[2]))
