@@ -15,7 +15,7 @@ from inputs import write_formats
 from threadpoolctl import threadpool_limits
 from timing import SHARED, fresh, in_parallel, sheet_of, simulated, streamfie, timed
 
-from streamfie import SimulationOptions
+from streamfie import SimulationOptions, tables
 
 LOYFER = SHARED / "loyfer_odd"
 COHORT = ("--samples", 4, "--cell-types", 31, "--markers", 7500, "--depth", 30.8, "--atlas-depth", 60)
@@ -247,8 +247,44 @@ def joint(work, _):
     print(*(cohort / "out" / "samples.tsv").read_text().splitlines()[:2], sep="\n")
 
 
+def atlas(work, _):
+    """An atlas of 31 types, 3 donors and 7,500 markers at 30x, against ingesting those samples."""
+    folder = simulated(work / "references", *COHORT[2:], "--samples", 0, "--donors", 3, "--correlation", 0.7)
+    inputs = ("--samples", folder / "references.tsv", "--regions", folder / "regions.bed")
+    floor = streamfie("ingest", *inputs, "--store", fresh(work / "store"))
+    ours = streamfie("atlas", "build", *inputs, "--out", folder / "atlas.parquet")
+    print(f"build {ours}; ingest {floor}: {ours.seconds / floor.seconds:.2f} times")
+
+
+def count_matrix(path, cpgs):
+    """Random counts for 31 types. Contigs repeat one block of rows, which is quick to write."""
+    random, rows = np.random.default_rng(0), min(cpgs, 250_000)
+    depth = random.poisson(30, (rows, 31))
+    pairs = np.stack([random.binomial(depth, random.beta(4, 1, depth.shape)), depth], axis=2).reshape(
+        rows, -1
+    )
+    sites = 100 * np.arange(rows)
+    block = tables.exact_rows([np.full(rows, "@"), sites, sites + 1, *pairs.T])
+    with open(path, "wb") as file:
+        for contig in range(cpgs // rows):
+            file.write(block.replace(b"@", b"chr%d" % contig))
+    return path
+
+
+def tims(work, peers):
+    """TIMs from 28 million CpGs and 31 types, against CelFiE's tim.py on 100,000."""
+    matrix = count_matrix(work / "matrix.tsv", 28_000_000)
+    ours = streamfie("atlas", "markers", "--matrix", matrix, "--method", "tim", "--out", work / "tims")
+    print(f"streamfie {ours}: {28e6 / ours.seconds:,.0f} CpGs a second")
+    count_matrix(matrix, 100_000)
+    if peers.tim:
+        theirs = 1e5 / timed(*peers.tim.split(), matrix, work / "tims.txt", 100, 31, 15, 2).seconds
+        print(f"tim.py {theirs:,.0f} CpGs a second: {28e6 / ours.seconds / theirs:.0f} times")
+
+
 CHECKS = {
-    check.__name__: check for check in (one_sample, ingest, formats, cohort, deep, per_update, plasma, joint)
+    check.__name__: check
+    for check in (one_sample, ingest, formats, cohort, deep, per_update, plasma, joint, atlas, tims)
 }
 
 if __name__ == "__main__":
@@ -257,6 +293,7 @@ if __name__ == "__main__":
     parser.add_argument("checks", nargs="*", help=", ".join(CHECKS))
     parser.add_argument("--deconvolution", help="deconvolution_models' program")
     parser.add_argument("--celfie", help="the command that runs CelFiE's celfie.py")
+    parser.add_argument("--tim", help="the command that runs CelFiE's tim.py")
     arguments = parser.parse_args()
     arguments.work.mkdir(exist_ok=True)
     streamfie("demo", fresh(arguments.work / "demo"))  # compiles the kernels

@@ -6,6 +6,7 @@ import types
 import typing
 from pathlib import Path
 
+from streamfie.atlas import parquet
 from streamfie.results import RunRecord
 from streamfie.store import schema
 
@@ -44,7 +45,7 @@ def documents():
         "sample": schema.Record,
         "run": RunRecord,
     }
-    tables = {"fragments": schema.FRAGMENTS, "regions": schema.REGIONS}
+    tables = {"fragments": schema.FRAGMENTS, "regions": schema.REGIONS, "atlas": parquet.SCHEMA}
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     texts = {
         f"{name}.schema.json": json.dumps(dialect | json_schema(kind), indent=1)

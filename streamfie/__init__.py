@@ -7,42 +7,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streamfie.errors import InputError, StreamfieError, UsageError
-from streamfie.options import Compute, FitOptions, ReadOptions, SimulationOptions
+from streamfie.options import BuildOptions, Compute, FitOptions, MarkerOptions, ReadOptions, SimulationOptions
 from streamfie.version import __version__
 
 if TYPE_CHECKING:
+    from streamfie.atlas import Atlas
+    from streamfie.atlas.editing import add_cell_types, merge_cell_types, subset_atlas
+    from streamfie.atlas.loading import read_atlas
+    from streamfie.atlas.parquet import write_atlas
+    from streamfie.results import Results, read_results
+    from streamfie.workflows.atlases import convert_atlas, export_atlas, import_atlas
+    from streamfie.workflows.build import build_atlas
     from streamfie.workflows.evaluate import evaluate
     from streamfie.workflows.fit import fit
     from streamfie.workflows.ingest import ingest
+    from streamfie.workflows.markers import select_markers
     from streamfie.workflows.origin import origin
     from streamfie.workflows.simulate import simulate
 
-_MODULES = {
-    "evaluate": "workflows.evaluate",
-    "fit": "workflows.fit",
-    "origin": "workflows.origin",
-    "ingest": "workflows.ingest",
-    "simulate": "workflows.simulate",
+_HOMES = {
+    "atlas": ("Atlas",),
+    "atlas.editing": ("add_cell_types", "merge_cell_types", "subset_atlas"),
+    "atlas.loading": ("read_atlas",),
+    "atlas.parquet": ("write_atlas",),
+    "results": ("Results", "read_results"),
+    "workflows.atlases": ("convert_atlas", "export_atlas", "import_atlas"),
+    "workflows.build": ("build_atlas",),
+    "workflows.evaluate": ("evaluate",),
+    "workflows.fit": ("fit",),
+    "workflows.ingest": ("ingest",),
+    "workflows.markers": ("select_markers",),
+    "workflows.origin": ("origin",),
+    "workflows.simulate": ("simulate",),
 }
-
-__all__ = [
-    "Compute",
-    "FitOptions",
-    "InputError",
-    "ReadOptions",
-    "SimulationOptions",
-    "StreamfieError",
-    "UsageError",
-    "__version__",
-    "evaluate",
-    "fit",
-    "ingest",
-    "origin",
-    "simulate",
-]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'streamfie' has no attribute {name!r}")
-    return getattr(import_module(f"streamfie.{_MODULES[name]}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"streamfie.{module}"), name)
+    raise AttributeError(f"module 'streamfie' has no attribute {name!r}")

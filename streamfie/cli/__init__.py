@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from streamfie.cli import pipeline, tools
+from streamfie.cli import atlas, pipeline, tools
 from streamfie.errors import StreamfieError, UsageError, describe
 from streamfie.progress import log
 from streamfie.version import __version__
@@ -23,7 +23,7 @@ def cli() -> None:
     """Estimate cell type proportions from DNA methylation reads, for whole cohorts."""
 
 
-for command in (*pipeline.COMMANDS, *tools.COMMANDS):
+for command in (*pipeline.COMMANDS, *atlas.COMMANDS, *tools.COMMANDS):
     cli.add_command(command)
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.atlas import Atlas
+from streamfie.atlas.summary import marker_rates, pooled_where_missing
 from streamfie.errors import InputError
 from streamfie.fragments import METHYLATED, READS, Fragments
 from streamfie.models.base import Model
-from streamfie.models.slots import place_counts, pooled_where_missing
+from streamfie.models.slots import place_counts
 from streamfie.models.solver import bounded_maximum
 from streamfie.readers.cpgs import shift_hint
 from streamfie.regions import NO_INDEX, POSITIONS, Regions, find, pack
@@ -47,29 +48,15 @@ class Expectations:
 
     @staticmethod
     def of(atlas: Atlas, model: Model, regions: Regions, coordinates: str) -> "Expectations":
-        rates, keys, n_cpgs = np.full((len(regions), len(atlas.cell_types)), np.nan), None, None
+        keys = n_cpgs = None
         if model.part == "counts":
-            slots, counts = place_counts(atlas, regions, coordinates)
-            used = np.diff(slots.offsets) > 0
-            methylated, depth = (
-                np.add.reduceat(values, slots.offsets[:-1][used])
-                for values in (counts.methylated, counts.depth)
-            )
-            rates[used] = methylated / np.where(depth > 0, depth, np.nan)
+            slots, _ = place_counts(atlas, regions, coordinates)
             keys = None if slots.is_summed else pack(slots.regions, slots.sites)
         elif model.part == "epistates" and (states := atlas.epistates):
-            rows, sizes = regions.rows_in(states.markers), np.diff(states.offsets)
-            of_cpg = np.repeat(np.arange(len(sizes)), sizes)
-            high, low = (
-                np.bincount(of_cpg, np.nan_to_num(v), len(sizes)) / np.maximum(sizes, 1)
-                for v in (states.high, states.low)
-            )
-            rates, n_cpgs = (low[:, None] + (high - low)[:, None] * states.lambdas)[rows], sizes[rows]
-        elif classes := atlas.classes:
-            rows = regions.rows_in(classes.markers)
-            rates = np.where(classes.is_m_class[:, None], classes.fractions, 1 - classes.fractions)[rows]
-            if regions.has_cpg_indices:
-                n_cpgs = np.where(regions.start_cpg == NO_INDEX, 0, regions.end_cpg - regions.start_cpg)
+            n_cpgs = np.diff(states.offsets)[regions.rows_in(states.markers)]
+        elif regions.has_cpg_indices:
+            n_cpgs = np.where(regions.start_cpg == NO_INDEX, 0, regions.end_cpg - regions.start_cpg)
+        rates = marker_rates(atlas, model.part, regions)
         are_markers = model.part != "counts" and coordinates == POSITIONS
         return Expectations(regions, model.used, pooled_where_missing(rates), keys, n_cpgs, are_markers)
 
@@ -183,21 +170,3 @@ def _least_error(rates: np.ndarray, observed: np.ndarray, weights: np.ndarray) -
     zeros = np.zeros((1, rates.shape[1]))
     (shares,) = bounded_maximum((errors.T @ errors + 1)[None], zeros + 1, zeros, zeros)
     return float(np.linalg.norm(errors @ shares) / shares.sum())
-
-
-def inseparable(atlas: Atlas, part: str) -> list[tuple[int, int]]:
-    """The pairs of cell types whose columns are all but equal."""
-    if part == "counts" and (counts := atlas.counts):
-        values = counts.methylated / np.where(counts.depth > 0, counts.depth, np.nan)
-    else:
-        values = (
-            atlas.epistates.lambdas
-            if part == "epistates" and atlas.epistates
-            else getattr(atlas, part).fractions
-        )
-    values = np.nan_to_num(pooled_where_missing(values))
-    products = values.T @ values
-    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
-    pairs = np.triu_indices(len(products), 1)
-    limit = 1e-3 * np.median(distances[pairs]) + 1e-9 * len(values) if len(products) > 1 else 0
-    return [(int(a), int(b)) for a, b in zip(*pairs, strict=True) if distances[a, b] <= limit]

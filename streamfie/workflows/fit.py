@@ -11,6 +11,7 @@ import numpy as np
 from streamfie import cluster, files, models
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
+from streamfie.atlas.summary import inseparable
 from streamfie.errors import InputError, describe, some
 from streamfie.fragments import READS, REGION_COUNTS
 from streamfie.models.base import Model
@@ -47,7 +48,7 @@ class Reference:
             if path and not isinstance(path, Atlas)
         }
         loaded = atlas if isinstance(atlas, Atlas) else read_atlas(atlas, thetas)
-        chosen = editing.subset(loaded, options.cell_types, options.exclude)
+        chosen = editing.subset_atlas(loaded, options.cell_types, options.exclude)
         editing.groups_of(options.group, chosen.cell_types)
         return Reference(chosen, inputs | {"atlas_fingerprint": chosen.digest()})
 
@@ -162,7 +163,7 @@ def _bind(
             )
         groups = editing.groups_of(options.group, model.cell_types).values()
         sums = np.array([np.isin(np.arange(len(model.cell_types)), columns) for columns in groups], float)
-        twins = [pair for pair in checks.inseparable(atlas, kind.part) if not sums[:, pair].all(axis=1).any()]
+        twins = [pair for pair in inseparable(atlas, kind.part) if not sums[:, pair].all(axis=1).any()]
         flags = tuple(
             f"{atlas.cell_types[a]} and {atlas.cell_types[b]} are not separable: only their sum is known"
             for a, b in twins[:5]

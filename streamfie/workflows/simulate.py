@@ -13,6 +13,9 @@ from streamfie.regions import LOW_BITS
 from streamfie.simulation.epireads import write_epireads
 from streamfie.simulation.world import World
 
+# A sample's name, its part of the seed, and its proportions if they are not to be drawn.
+Draw = tuple[str, tuple[int, int], np.ndarray | None]
+
 
 def simulate(
     out: files.PathLike,
@@ -22,20 +25,27 @@ def simulate(
 ) -> None:
     """Write samples.tsv, reads/, regions.bed, cpgs.bed, atlas.tsv and truth.tsv into the folder `out`."""
     folder, world = files.absolute(out), World(options or SimulationOptions())
-    names = {number: f"sample{number + 1}" for number in range(world.options.samples)}
+    n_types, options = len(world.cell_types), world.options
+    names = {number: f"sample{number + 1}" for number in range(options.samples)}
+    donors = [
+        (f"{name}_donor{donor + 1}", origin)
+        for origin, name in enumerate(world.cell_types)
+        for donor in range(options.donors)
+    ]
+    draws: list[Draw] = [(name, (2, number), None) for number, name in names.items()]
+    draws += [(name, (3, number), np.eye(n_types)[origin]) for number, (name, origin) in enumerate(donors)]
     truth = {}
     with cluster.connect(compute or Compute(), client) as workers:
-        drawn = workers.each(_write_sample, list(names.items()), world, folder)
-        for (number, name), outcome in track(drawn, len(names), "Simulating"):
+        for (name, _, _), outcome in track(
+            workers.each(_write_sample, draws, world, folder), len(draws), "Simulating"
+        ):
             if isinstance(outcome, cluster.Failure):
                 raise StreamfieError(f"{name}: {outcome.message}")
-            truth[number] = outcome.tolist()
+            truth[name] = outcome.tolist()
     atlas, sites = world.atlas(), world.keys & LOW_BITS
     assert atlas.counts is not None
     shares = (
-        (name, *pair)
-        for number, name in names.items()
-        for pair in zip(world.cell_types, truth[number], strict=True)
+        (name, *pair) for name in names.values() for pair in zip(world.cell_types, truth[name], strict=True)
     )
     written = {
         "regions.bed": export.bed(world.markers, [world.cell_types[target] for target in world.targets]),
@@ -46,6 +56,9 @@ def simulate(
             ["sample", "path"], ((name, _reads_path(name)) for name in names.values())
         ),
     }
+    if donors:
+        rows = ((name, _reads_path(name), world.cell_types[origin]) for name, origin in donors)
+        written["references.tsv"] = tables.to_tsv(["sample", "path", "cell_type"], rows)
     for name, data in written.items():
         files.write_bytes(files.join(folder, name), data)
 
@@ -54,10 +67,10 @@ def _reads_path(sample: str) -> str:
     return f"reads/{sample}.epiread.gz"
 
 
-def _write_sample(sample: tuple[int, str], world: World, folder: str) -> np.ndarray:
-    number, name = sample
-    random = np.random.default_rng([world.options.seed, 2, number])
-    proportions = world.proportions(random)
+def _write_sample(draw: Draw, world: World, folder: str) -> np.ndarray:
+    name, seed, given = draw
+    random = np.random.default_rng([world.options.seed, *seed])
+    proportions = world.proportions(random) if given is None else given
     path = files.join(folder, _reads_path(name))
     write_epireads(path, world.reads(proportions, random), world.markers.contigs, world.cell_types)
     return proportions
