@@ -7,7 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streamfie.errors import InputError, StreamfieError, UsageError
-from streamfie.options import BuildOptions, Compute, FitOptions, MarkerOptions, ReadOptions, SimulationOptions
+from streamfie.options import (
+    BuildOptions,
+    Compute,
+    Config,
+    FitOptions,
+    MarkerOptions,
+    ReadOptions,
+    SimulationOptions,
+    Slurm,
+)
 from streamfie.version import __version__
 
 if TYPE_CHECKING:
@@ -22,6 +31,7 @@ if TYPE_CHECKING:
     from streamfie.workflows.fit import fit
     from streamfie.workflows.ingest import ingest
     from streamfie.workflows.markers import select_markers
+    from streamfie.workflows.nightly import run
     from streamfie.workflows.origin import origin
     from streamfie.workflows.simulate import simulate
 
@@ -37,6 +47,7 @@ _HOMES = {
     "workflows.fit": ("fit",),
     "workflows.ingest": ("ingest",),
     "workflows.markers": ("select_markers",),
+    "workflows.nightly": ("run",),
     "workflows.origin": ("origin",),
     "workflows.simulate": ("simulate",),
 }

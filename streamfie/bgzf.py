@@ -2,10 +2,11 @@
 
 import contextlib
 import gzip
+import io
 import struct
 import zlib
 from collections.abc import Generator, Iterable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import deflate
 import pyarrow as pa
@@ -34,7 +35,7 @@ class Blocks:
     def __init__(self, path: str, file: pa.NativeFile) -> None:
         self.path = path
         self.file = file
-        self.read_ahead = MAX_BLOCK_BYTES
+        self.read_ahead = MAX_BLOCK_BYTES * (4 if files.is_remote(path) else 1)
         self.data_end = file.size() - len(EOF_BLOCK)
         if file.read_at(len(EOF_BLOCK), max(self.data_end, 0)) != EOF_BLOCK:
             raise InputError(
@@ -69,6 +70,21 @@ class Blocks:
         )
 
 
+class _Raw(io.RawIOBase):
+    """Lets gzip's small reads be buffered, which matters when each is a request."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self.file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
 def stream(path: str) -> Generator[bytes, None, None]:
     """The whole content of a file in pieces, inflated if it is compressed."""
     with files.open_input(path) as file:
@@ -80,7 +96,11 @@ def stream(path: str) -> Generator[bytes, None, None]:
                 yield data
             return
         file.seek(0)
-        source = gzip.GzipFile(fileobj=file, mode="rb") if head[:2] == EOF_BLOCK[:2] else file
+        source = (
+            gzip.GzipFile(fileobj=io.BufferedReader(_Raw(file), STREAM_BYTES))
+            if head[:2] == EOF_BLOCK[:2]
+            else file
+        )
         try:
             while piece := source.read(STREAM_BYTES):
                 yield piece

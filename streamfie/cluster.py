@@ -6,6 +6,11 @@ Tasks are pure functions of their arguments, so Dask can repeat any of them afte
 import contextlib
 import functools
 import logging
+import os
+import queue
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,14 +19,15 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from streamfie.errors import ClusterError, describe
-from streamfie.options import Compute
+from streamfie import files
+from streamfie.errors import ClusterError, InputError, describe, some
+from streamfie.options import Compute, Slurm
+from streamfie.version import __version__
 
 Item = TypeVar("Item")
 Handle = Any  # a value that stays on its worker until it is gathered
+SCHEDULER_GONE = "The Dask scheduler went away. Start it, and run the command again."
 LOOPBACK = "127.0.0.1"
-# Above this many threads, the interpreter lock is a larger cost than starting processes.
-MOST_THREADS = 8
 
 
 class Workers:
@@ -31,6 +37,9 @@ class Workers:
 
     def __init__(self, memory: int = 0) -> None:
         self.memory = memory
+
+    def require_visible(self, paths: Sequence[str]) -> None:
+        """Refuse to go on if some worker cannot see these files."""
 
     def share(self, value: Any) -> Handle:
         """Send a value once, for many tasks to use."""
@@ -54,7 +63,7 @@ class Failure:
     """What is left of a task's exception."""
 
     def __init__(self, error: BaseException) -> None:
-        self.kind = type(error).__name__
+        self.is_bad_data = type(error) is not files.MissingFileError and isinstance(error, InputError)
         self.message = describe(error)
 
 
@@ -90,14 +99,26 @@ def _use_one_blas_thread() -> None:
     threadpool_limits(1, "blas")
 
 
+def _require_version(who: str, theirs: str, ours: str) -> None:
+    if theirs != ours:
+        raise ClusterError(
+            f"{who} has streamfie {theirs}, and this is {ours}. Install the same release everywhere."
+        )
+
+
+def _unseen(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if not files.exists(path)]
+
+
 class _Task:
     """Hides arguments from Dask, which would otherwise search them for keys of its own."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        self.function, self.version = function, __version__
         self.__name__ = getattr(function, "__name__", "streamfie")
 
     def __call__(self, *arguments: Any) -> Any:
+        _require_version("A worker", __version__, self.version)  # it may have joined after the first check
         _use_one_blas_thread()
         return self.function(*(value.value if isinstance(value, _Plain) else value for value in arguments))
 
@@ -116,13 +137,39 @@ class _Dask(Workers):
 
     def __init__(self, compute: Compute, client: Any) -> None:
         super().__init__(compute.memory_bytes)
-        self.client, self.patience = client, compute.wait
+        self.client, self.patience = client, compute.slurm.wait if compute.slurm else compute.wait
         self.last_seen = time.monotonic()
         while not self._live_threads():
             time.sleep(0.1)
         self.count = self._live_threads()
+        self._require_same_release()
+
+    def _require_same_release(self) -> None:
+        def installed() -> str:  # local, so that it is sent whole to a process that lacks streamfie
+            import importlib
+
+            try:
+                return str(importlib.import_module("streamfie.version").__version__)
+            except ImportError:
+                return "not installed"
+
+        found = {
+            f"The worker {address}": version
+            for address, version in self.client.run(installed, on_error="ignore").items()
+        }
+        for who, version in (found | {"The scheduler": self.client.run_on_scheduler(installed)}).items():
+            _require_version(who, version, __version__)
+
+    def require_visible(self, paths: Sequence[str]) -> None:
+        for address, unseen in self.client.run(_unseen, paths, on_error="return").items():
+            if isinstance(unseen, list) and unseen:
+                raise ClusterError(
+                    f"The worker {address} cannot see {some(unseen)}. Use storage that all workers share, at the same path."
+                )
 
     def _live_threads(self) -> int:
+        if self.client.status != "running":
+            raise ClusterError(SCHEDULER_GONE)
         threads = sum(self.client.nthreads().values())
         if threads:
             self.last_seen = time.monotonic()
@@ -148,8 +195,6 @@ class _Dask(Workers):
             return self.client.map(_Task(function), *hidden, pure=False) if hidden[0] else []
 
     def _as_finished(self, handles: list[Handle]) -> Iterator[Handle]:
-        import queue
-
         finished: queue.SimpleQueue[Handle] = queue.SimpleQueue()
         for handle in handles:
             handle.add_done_callback(finished.put)
@@ -167,7 +212,7 @@ class _Dask(Workers):
 
         while True:
             try:
-                return handle.result(timeout=self.POLL_SECONDS * 30)
+                return handle.result(timeout=self.POLL_SECONDS * 5)
             except TimeoutError:  # the result was lost with its worker, and is being made again
                 self._live_threads()
             except KilledWorker as error:
@@ -175,19 +220,23 @@ class _Dask(Workers):
                     "workers died each time they ran this task. Give them more --memory."
                 ) from error
             except futures.CancelledError as error:
-                raise ClusterError(
-                    "The Dask scheduler went away. Start it, and run the command again."
-                ) from error
+                raise ClusterError(SCHEDULER_GONE) from error
 
     def gather(self, handles: list[Handle]) -> list[Any]:
         for handle in self._as_finished(handles):
             if handle.status != "finished":
                 self._result(handle)
-        return self.client.gather(handles)
+        return (
+            [self._result(handle) for handle in handles]
+            if any(h.status != "finished" for h in handles)
+            else self.client.gather(handles)
+        )
 
     def each(
         self, function: Callable[..., Any], items: Sequence[Item], *shared: Any
     ) -> Iterator[tuple[Item, Any]]:
+        from distributed import KilledWorker
+
         columns = [[self.share(value)] * len(items) for value in shared]
         handles = self.start(functools.partial(_guarded, function), items, *columns)
         running = {handle.key: item for handle, item in zip(handles, items, strict=True)}
@@ -195,7 +244,7 @@ class _Dask(Workers):
             try:
                 result = self._result(handle)
             except ClusterError as error:
-                if handle.status != "error":
+                if not isinstance(error.__cause__, KilledWorker):
                     raise
                 result = Failure(error)
             handle.release()
@@ -209,7 +258,7 @@ def connect(compute: Compute, client: Any = None) -> Iterator[Workers]:
     with contextlib.ExitStack() as stack:
         # One BLAS thread a worker is quicker, and makes sums the same everywhere.
         stack.enter_context(threadpool_limits(1, "blas"))
-        if client is None and not compute.scheduler and not compute.processes:
+        if client is None and not (compute.scheduler or compute.processes or compute.slurm):
             pool = futures.ThreadPoolExecutor(count, "streamfie")
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
             yield _Threads(compute.memory_bytes, pool, count)
@@ -220,12 +269,20 @@ def connect(compute: Compute, client: Any = None) -> Iterator[Workers]:
 def _new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
     from distributed import Client, LocalCluster
 
+    if compute.slurm:
+        return stack.enter_context(
+            Client(_slurm_cluster(compute, compute.slurm, stack), set_as_default=False)
+        )
     if compute.scheduler:
         try:
-            return stack.enter_context(Client(compute.scheduler, timeout=10, set_as_default=False))
-        except (OSError, ValueError) as error:
+            security = _security(compute) if compute.tls_ca else None
+            return stack.enter_context(
+                Client(compute.scheduler, timeout=10, set_as_default=False, security=security)
+            )
+        except (OSError, TypeError, ValueError) as error:
             raise ClusterError(
-                f"No Dask scheduler answers at {compute.scheduler} ({error}). Check the address."
+                f"No Dask scheduler answers at {compute.scheduler} ({error}). "
+                "Check the address, and for tls:// the certificates."
             ) from error
     cluster = LocalCluster(
         n_workers=compute.local_workers,
@@ -237,3 +294,54 @@ def _new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
         silence_logs=logging.CRITICAL,
     )
     return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+
+
+def _security(compute: Compute) -> Any:
+    from distributed import Security
+
+    return Security(
+        tls_ca_file=compute.tls_ca,
+        tls_client_cert=compute.tls_cert,
+        tls_client_key=compute.tls_key,
+        require_encryption=True,
+    )
+
+
+def _slurm_cluster(compute: Compute, slurm: Slurm, stack: contextlib.ExitStack) -> Any:
+    try:
+        from dask_jobqueue import SLURMCluster
+    except ImportError as error:
+        raise ClusterError("SLURM needs dask-jobqueue. Install streamfie with its slurm extra.") from error
+    os.makedirs(slurm.logs, exist_ok=True)
+    where = {"interface": slurm.interface} if slurm.interface else {"host": LOOPBACK}
+    cluster = SLURMCluster(
+        cores=1,
+        processes=1,
+        memory=compute.memory_bytes,
+        queue=slurm.partition,
+        account=slurm.account,
+        walltime=slurm.walltime,
+        job_extra_directives=list(slurm.directives),
+        job_script_prologue=list(slurm.prologue),
+        log_directory=slurm.logs,
+        python=sys.executable,
+        # Anyone who can reach a Dask port can run code there, so every run makes keys of its own.
+        security=True,
+        protocol="tls://",
+        shared_temp_directory=stack.enter_context(tempfile.TemporaryDirectory(dir=slurm.logs)),
+        scheduler_options={**where, "dashboard_address": f"{LOOPBACK}:0"},
+        worker_extra_args=[
+            *(f"--{name}={value}" for name, value in where.items()),
+            "--dashboard-address",
+            f"{LOOPBACK}:0",
+        ],
+        silence_logs=logging.CRITICAL,
+    )
+    stack.enter_context(cluster)
+    trial = subprocess.run(
+        ["sbatch", "--test-only"], input=cluster.job_script(), capture_output=True, text=True
+    )
+    if trial.returncode:
+        raise ClusterError(f"SLURM refuses the workers' job: {trial.stderr.strip()} Check [compute.slurm].")
+    cluster.scale(jobs=slurm.jobs)
+    return cluster

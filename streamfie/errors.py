@@ -1,7 +1,9 @@
 """Faults that a user can mend. The command line prints them without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
+from typing import Any
 
 
 class StreamfieError(Exception):
@@ -35,8 +37,23 @@ def some(items: Iterable[object], most: int = 3) -> str:
     return ", ".join(texts[:most]) + more
 
 
+def redact(text: str) -> str:
+    """Without the passwords and signatures of any addresses in it."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s\"]*[^\s\":,.)]", r"\1", text)
+
+
+def redacted(value: Any) -> Any:
+    """A JSON value, with every text redacted."""
+    if isinstance(value, dict):
+        return {key: redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) and "://" in value else value
+
+
 def describe(error: BaseException) -> str:
     """One line for a table or the terminal."""
-    text = " ".join(str(error).split())
+    text = redact(" ".join(str(error).split()))
     expected = isinstance(error, StreamfieError | OSError)
     return text if expected else f"unexpected {type(error).__name__}: {text[:300]}"

@@ -1,10 +1,15 @@
-"""Paths and whole-or-nothing writes."""
+"""Paths, local or remote, and whole-or-nothing writes."""
 
 import contextlib
+import fnmatch
+import glob
 import hashlib
 import json
 import os
+import re
 import shutil
+import tempfile
+import urllib.parse
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +17,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamfie.errors import InputError
+from streamfie import remote
+from streamfie.errors import InputError, UsageError, redacted
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
@@ -23,8 +29,28 @@ class MissingFileError(InputError):
     """A file that cannot be opened, as opposed to one with bad content."""
 
 
+def is_s3(path: str) -> bool:
+    return path.startswith("s3://")
+
+
+def is_http(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def is_remote(path: str) -> bool:
+    return is_s3(path) or is_http(path)
+
+
 def absolute(path: PathLike, start: str = "") -> str:
     """The path as every worker can use it. A relative path begins at the folder `start`."""
+    path = os.fspath(path)
+    if is_remote(path):
+        return path.rstrip("/")
+    if scheme := re.match(r"\w+://", path):
+        raise UsageError(f"{scheme[0]} addresses are not supported. Use a path, s3://, http:// or https://.")
+    if is_remote(start) and not os.path.isabs(path):
+        protocol, _, rest = start.partition("://")
+        return f"{protocol}://{os.path.normpath(join(rest, path))}"
     return os.path.abspath(os.path.join(start, os.path.expanduser(path)))
 
 
@@ -32,27 +58,83 @@ def join(folder: str, *names: str) -> str:
     return "/".join([folder.rstrip("/"), *names])
 
 
+def split(path: str) -> tuple[str, str]:
+    """The folder and the file's name, without an address's query."""
+    folder, name = os.path.split(path.partition("?")[0] if is_http(path) else path)
+    return folder, urllib.parse.unquote(name) if is_http(path) else name
+
+
+def with_suffix(path: str, suffix: str) -> str:
+    address, mark, query = path.partition("?") if is_http(path) else (path, "", "")
+    return address + suffix + mark + query
+
+
 def exists(path: str) -> bool:
+    if is_s3(path):
+        system, key = remote.s3(path)
+        return bool(system.get_file_info(key).is_file)
+    if is_http(path):
+        try:
+            remote.HttpFile(path)
+        except FileNotFoundError:
+            return False
+        return True
     return os.path.exists(path)
 
 
+def _below(folder: str, recursive: bool) -> list[str]:
+    from pyarrow.fs import FileSelector
+
+    system, key = remote.s3(folder)
+    return [
+        f"s3://{info.path}"
+        for info in system.get_file_info(FileSelector(key, allow_not_found=True, recursive=recursive))
+    ]
+
+
 def list_folder(folder: str) -> list[str]:
+    if is_s3(folder):
+        return sorted(map(os.path.basename, _below(folder, recursive=False)))
     return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 
+def matching(pattern: str) -> list[str]:
+    """The files that a pattern with *, ** or ? names."""
+    if not is_s3(pattern):
+        return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+    found = _below(os.path.dirname(re.split(r"[*?\[]", pattern)[0]), recursive=True)
+    depths = {pattern.count("/")} if "**" not in pattern else range(1000)
+    return sorted(
+        path
+        for path in found
+        if fnmatch.fnmatchcase(path, pattern.replace("**/", "*")) and path.count("/") in depths
+    )
+
+
 def remove(path: str) -> None:
-    Path(path).unlink(missing_ok=True)
+    if not is_s3(path):
+        Path(path).unlink(missing_ok=True)
+    elif exists(path):
+        system, key = remote.s3(path)
+        system.delete_file(key)
 
 
 def remove_folder(path: str) -> None:
-    shutil.rmtree(path, ignore_errors=True)
+    if not is_s3(path):
+        shutil.rmtree(path, ignore_errors=True)
+    elif list_folder(path):
+        system, key = remote.s3(path)
+        system.delete_dir(key)
 
 
 def open_input(path: str) -> pa.NativeFile:
     try:
-        return pa.OSFile(path)
+        if is_s3(path):
+            system, key = remote.s3(path)
+            return system.open_input_file(key)
+        return remote.HttpFile(path) if is_http(path) else pa.OSFile(path)
     except OSError as error:
-        cause = os.strerror(error.errno).lower() if error.errno else "it is not a regular file"
+        cause = os.strerror(error.errno).lower() if error.errno else error
         raise MissingFileError(f"{path}: cannot open the file ({cause}). Check the path.") from error
 
 
@@ -68,12 +150,30 @@ def read_json(path: str) -> Any:
         raise InputError(f"{path}: damaged JSON ({error}). Restore the file or delete it.") from error
 
 
+def local_copy(path: str, scratch: str) -> str:
+    """For libraries that need a file on disk."""
+    if not is_remote(path):
+        return path
+    copy = os.path.join(scratch, uuid.uuid4().hex)
+    with open_input(path) as source, open(copy, "wb") as target:
+        shutil.copyfileobj(source, target, 1 << 24)
+    return copy
+
+
+def modified(path: str) -> float:
+    """Seconds since the epoch; 0 if a server does not say."""
+    if is_s3(path):
+        system, key = remote.s3(path)
+        return (system.get_file_info(key).mtime_ns or 0) / 1e9
+    return remote.HttpFile(path).modified if is_http(path) else os.stat(path).st_mtime
+
+
 def stamp(path: str) -> str:
     """Changes when the file does: its size, its time and both of its ends, without reading it all."""
     with open_input(path) as file:
         size = file.size()
         ends = file.read_at(PROBE_BYTES, 0) + file.read_at(PROBE_BYTES, max(size - PROBE_BYTES, 0))
-    return digest(size, os.stat(path).st_mtime_ns, ends)
+        return digest(size, (file.version, file.modified) if is_http(path) else modified(path), ends)
 
 
 def digest(*parts: Any) -> str:
@@ -91,15 +191,28 @@ def digest(*parts: Any) -> str:
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
     """Yield a local path to write; it becomes `path` only if the block succeeds."""
-    folder, name = os.path.split(path)
+    if is_http(path):
+        raise UsageError(f"{path}: cannot write over HTTP. Use a path or s3://.")
+    folder, name = (tempfile.gettempdir(), "streamfie") if is_s3(path) else os.path.split(path)
     os.makedirs(folder, exist_ok=True)
     # Attempts may overlap, so each writes under a fresh name.
     partial = os.path.join(folder, f".{name[:120]}.{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
     try:
         yield partial
+        if is_s3(path):
+            system, key = remote.s3(path)
+            # One call sends it all, so an interruption cannot commit a part.
+            content, upload = Path(partial).read_bytes(), system.open_output_stream(key, compression=None)
+            upload.write(content)
+            upload.close()
+            return
         with open(partial, "rb+") as file:
             os.fsync(file.fileno())
         os.replace(partial, path)
+    except OSError as error:
+        raise OSError(
+            f"{path}: cannot write the file ({error.strerror or error}). Check the space and permissions."
+        ) from error
     finally:
         remove(partial)
 
@@ -110,4 +223,4 @@ def write_bytes(path: str, data: bytes) -> None:
 
 
 def json_bytes(value: Any) -> bytes:
-    return (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode()
+    return (json.dumps(redacted(value), indent=1, ensure_ascii=False) + "\n").encode()

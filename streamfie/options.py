@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
 from streamfie.errors import UsageError, unknown_name
@@ -38,6 +38,23 @@ class Options:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Slurm(Options):
+    """Start the workers as SLURM jobs, of one core each."""
+
+    jobs: int = option(4, "Worker jobs.", least=1, most=10_000)
+    partition: str | None = option(None, "Partition.")
+    account: str | None = option(None, "Account.")
+    walltime: str = option("04:00:00", "Time limit of each job.")
+    interface: str | None = option(
+        None, "Network interface that the nodes share, such as ib0. Without it, all stays on loopback."
+    )
+    directives: tuple[str, ...] = option((), "More sbatch options.")
+    prologue: tuple[str, ...] = option((), "Shell lines to run before each worker.")
+    logs: str = option("slurm-logs", "Folder on shared storage for the jobs' output.", "DIR")
+    wait: float = option(3600.0, "Seconds to wait in the queue with no worker.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Compute(Options):
     """Where the work runs. None of these changes a result."""
 
@@ -47,6 +64,10 @@ class Compute(Options):
     memory: str = option("2GB", "Memory for each worker, such as 1GB or 512MiB.", "SIZE")
     processes: bool = option(False, "Run local workers as a Dask cluster of processes, not as threads.")
     scheduler: str | None = option(None, "Address of a running Dask cluster.", "ADDRESS")
+    tls_ca: str | None = option(None, "For a tls:// scheduler: the authority's certificate.", "FILE")
+    tls_cert: str | None = option(None, "For a tls:// scheduler: this client's certificate.", "FILE")
+    tls_key: str | None = option(None, "For a tls:// scheduler: this client's key.", "FILE")
+    slurm: Slurm | None = None
     wait: float = option(20.0, "Seconds to wait for a cluster that has no workers.", "SECONDS", least=0)
 
     def __post_init__(self) -> None:
@@ -173,6 +194,23 @@ class MarkerOptions(Options):
     block_cpgs: int = option(5, "Blocks: least CpGs.", "N", least=1, most=100)
     block_span: int = option(300, "Blocks: most bases that so many CpGs may span.", "N", least=0, most=2000)
     window: int = option(250, "TIMs: bases to sum over, each way.", "N", least=0, most=100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Options):
+    """The file that `streamfie run` takes. Relative paths start from its folder."""
+
+    atlas: str = option(MISSING, "streamfie's own atlas, or a published table.", "PATH")
+    store: str = option(MISSING, "Store to make or add to.", "PATH")
+    out: str = option(MISSING, "Folder for the results.", "DIR")
+    samples: str | None = option(None, "Sample sheet.", "FILE")
+    watch: str | None = option(None, "Pattern of input files, such as incoming/*.bam.", "PATH")
+    regions: str | None = option(None, "Regions, if not the atlas's markers.", "FILE")
+    thetas: str | None = option(None, "Thetas, with an Epistate lambdas table as the atlas.", "FILE")
+    settle_seconds: float = option(600.0, "A file this new may still be arriving.", least=0)
+    read: ReadOptions = field(default_factory=ReadOptions)
+    fit: FitOptions = field(default_factory=FitOptions)
+    compute: Compute = field(default_factory=Compute)
 
 
 MIXTURES = ("uniform", "sparse", "plasma")

@@ -6,9 +6,21 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from streamfie.errors import redact
+
 log = logging.getLogger("streamfie")
 SECONDS_BETWEEN_LINES = 10
 Item = TypeVar("Item")
+
+
+def _without_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), None
+    if record.exc_info:
+        record.exc_text = redact(logging.Formatter().formatException(record.exc_info))
+    return True
+
+
+log.addFilter(_without_secrets)
 
 
 def track(items: Iterable[Item], total: int | None, label: str, unit: str = "sample") -> Iterator[Item]:

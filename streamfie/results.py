@@ -2,17 +2,20 @@
 
 import csv
 import io
+import json
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from streamfie import files, tables
 from streamfie.atlas import Atlas, export
+from streamfie.atlas.loading import read_atlas
 from streamfie.errors import InputError
-from streamfie.publish import STAGE, publish
+from streamfie.publish import STAGE, publish, read_published
 
 FORMAT_VERSION = 1
+TABLES = ("proportions.tsv", "samples.tsv")
 FITTED_ATLAS = "fitted_atlas.tsv"
 
 
@@ -56,6 +59,19 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """Samples by what became of them, since the results that these replaced."""
+
+    since: str = ""  # when those were finished; empty for a first run
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)  # their files were still being copied
+    fitted: dict[str, str] = field(default_factory=dict)  # anew, and why
+    moved: dict[str, float] = field(default_factory=dict)  # the largest change in any proportion
+
+
+@dataclass(frozen=True)
 class RunRecord:
     """run.json: how the results were made."""
 
@@ -64,11 +80,14 @@ class RunRecord:
     parameters: dict[str, Any]
     seed: int
     cell_types: list[str]
-    inputs: dict[str, str]  # paths and fingerprints of the store and the atlas
+    inputs: dict[str, str]  # paths, and fingerprints of what all samples depend on
     samples: dict[str, str]  # a fingerprint of each sample's stored data
     regions: dict[str, int]  # how the store's regions and the atlas's rows matched
     timings: dict[str, float]  # seconds
     finished: str
+    changes: Changes
+    metadata: dict[str, dict[str, str]]  # the sample sheet's other columns
+    tables: dict[str, str] = field(default_factory=dict)  # fingerprints of the tables as written
     format_version: int = FORMAT_VERSION
 
 
@@ -86,7 +105,8 @@ class Results:
     def failed(self) -> list[Estimate]:
         return [estimate for estimate in self.estimates if estimate.status != "ok"]
 
-    def write(self, folder: files.PathLike) -> None:
+    def write(self, folder: files.PathLike, more: Mapping[str, bytes] | None = None) -> None:
+        """Publish the tables, and any `more` files, in one step."""
         folder = files.absolute(folder)
         shares = (
             (estimate.sample, *row)
@@ -104,37 +124,46 @@ class Results:
             contents[FITTED_ATLAS] = export.counts_table(
                 self.fitted_atlas.cell_types, self.fitted_atlas.counts
             )
-        contents["run.json"] = files.json_bytes(asdict(self.run))
+        contents |= more or {}
+        record = replace(self.run, tables={name: files.digest(contents[name]) for name in TABLES})
+        contents["run.json"] = files.json_bytes(asdict(record))
         is_input = self.run.inputs.get("atlas") == files.join(folder, FITTED_ATLAS)
         publish(folder, contents, outdated=() if is_input else (FITTED_ATLAS,))
 
 
-def require_free(folder: files.PathLike) -> None:
-    """Refuse a folder where results would overwrite someone else's files, such as a sheet called samples.tsv."""
-    names = files.list_folder(files.absolute(folder))
-    taken = [name for name in ("samples.tsv", "proportions.tsv", "run.json") if name in names]
-    if taken and STAGE not in names and len(taken) < 3:
-        raise InputError(f"{folder} holds a {taken[0]} that is not a streamfie result. Choose another --out.")
+def earlier_results(folder: str) -> Results | None:
+    """The results that a fit into this folder would replace. Someone else's files are never replaced."""
+    names = files.list_folder(folder)
+    try:
+        return read_results(folder)
+    except InputError:
+        taken = [name for name in (*TABLES, "run.json") if name in names]
+        if taken and STAGE not in names:
+            raise InputError(
+                f"{folder} holds a {taken[0]} that is not a streamfie result. Choose another --out."
+            ) from None
+        return None
 
 
 def read_results(folder: files.PathLike) -> Results:
     """Load the results that `fit` wrote."""
     folder = files.absolute(folder)
-    if not files.exists(files.join(folder, "run.json")):
+    contents = read_published(folder, [*TABLES, "run.json"])
+    if "run.json" not in contents:
         raise InputError(f"{folder} holds no results (it has no run.json). Name the --out folder of a fit.")
-    record = files.read_json(files.join(folder, "run.json"))
-    if record.get("format_version", 0) > FORMAT_VERSION:
-        raise InputError(
-            f"{folder} was written by a later release ({record.get('version')}). Upgrade streamfie."
-        )
 
     def rows(name: str) -> "csv.DictReader[str]":
-        return csv.DictReader(
-            io.StringIO(files.read_bytes(files.join(folder, name)).decode()), delimiter="\t"
-        )
+        return csv.DictReader(io.StringIO(contents[name].decode()), delimiter="\t")
 
     try:
-        run = RunRecord(**record)
+        record = json.loads(contents["run.json"])
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} was written by a later release ({record['version']}). Upgrade streamfie."
+            )
+        run = RunRecord(**record | {"changes": Changes(**record["changes"])})
+        if edited := [name for name in TABLES if files.digest(contents[name]) != run.tables[name]]:
+            raise InputError(f"{folder}: {edited[0]} is not as the fit wrote it. Run the fit again.")
         shares: dict[str, dict[str, dict[str, str]]] = {}
         for row in rows("proportions.tsv"):
             shares.setdefault(row["sample"], {})[row["cell_type"]] = row
@@ -150,4 +179,6 @@ def read_results(folder: files.PathLike) -> Results:
         raise InputError(
             f"{folder}: the results are incomplete or were edited ({error!r}). Run the fit again."
         ) from error
-    return Results(run, estimates)
+    atlas = files.join(folder, FITTED_ATLAS)
+    is_joint = run.parameters["joint"] or run.parameters["unknowns"]
+    return Results(run, estimates, read_atlas(atlas) if is_joint and files.exists(atlas) else None)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from streamfie import files
 from streamfie.atlas import Atlas, Classes, Counts, Epistates
-from streamfie.errors import InputError
+from streamfie.errors import InputError, redacted
 from streamfie.regions import Regions, regions_from_arrow, regions_to_arrow
 
 FORMAT_VERSION = 1
@@ -76,7 +76,7 @@ def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
         "min_cpgs": atlas.classes and atlas.classes.min_cpgs,
         "provenance": atlas.provenance,
     }
-    schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(about)})
+    schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(redacted(about))})
     with (
         files.replacing(files.absolute(path)) as partial,
         pq.ParquetWriter(partial, schema, compression="zstd", write_page_checksum=True) as writer,

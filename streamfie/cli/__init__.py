@@ -1,5 +1,6 @@
 """The command line: parse, call one function, print. Heavy libraries load only when a command runs."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -9,12 +10,13 @@ from collections.abc import Sequence
 
 import click
 
-from streamfie.cli import atlas, pipeline, tools
+from streamfie.cli import atlas, pipeline, store, tools
 from streamfie.errors import StreamfieError, UsageError, describe
 from streamfie.progress import log
 from streamfie.version import __version__
 
 BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -23,7 +25,7 @@ def cli() -> None:
     """Estimate cell type proportions from DNA methylation reads, for whole cohorts."""
 
 
-for command in (*pipeline.COMMANDS, *atlas.COMMANDS, *tools.COMMANDS):
+for command in (*pipeline.COMMANDS, *atlas.COMMANDS, *store.COMMANDS, *tools.COMMANDS):
     cli.add_command(command)
 
 
@@ -49,9 +51,17 @@ def run(arguments: Sequence[str]) -> int:
         log.removeHandler(handler)
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc unmaps each large array as it is freed, and every thread pays for the page faults."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 1 << 25)
+        mallopt(M_TRIM_THRESHOLD, 1 << 26)
+
+
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # workers are the parallelism
     gc.set_threshold(200_000)  # importing numba makes many objects, and no garbage
+    _keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])
     if status == INTERRUPTED:

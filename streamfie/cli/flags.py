@@ -44,12 +44,14 @@ def with_options(**groups: type[Options]) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def gathered(**given: Any) -> Any:
             made = {
-                name: group(**{f.name: given.pop(f.name) for f in fields(group)})
+                name: group(**{f.name: given.pop(f.name) for f in fields(group) if f.metadata})
                 for name, group in groups.items()
             }
             return command(**given, **made)
 
-        flags = [_flag(declared) for group in groups.values() for declared in fields(group)]
+        flags = [
+            _flag(declared) for group in groups.values() for declared in fields(group) if declared.metadata
+        ]
         for name, level, text in (
             ("--quiet", logging.WARNING, "Print only problems."),
             ("--debug", logging.DEBUG, "Print tracebacks."),

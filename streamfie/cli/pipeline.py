@@ -1,8 +1,10 @@
 """The commands of the main job."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import streamfie
 from streamfie.cli import show
@@ -36,4 +38,29 @@ def fit(**given: Any) -> int:
     return exit_status(len(results.fitted), len(results.failed))
 
 
-COMMANDS = (ingest, fit)
+@click.command()
+@click.argument("config", metavar="CONFIG.toml")
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and why, and change nothing.")
+@with_options(compute=Compute)
+def run(config: str, dry_run: bool, compute: Compute) -> int:
+    """Bring a cohort's store and results up to date. Options here override the config's."""
+    from streamfie.config import read_config
+    from streamfie.workflows import nightly
+
+    settings = read_config(config)
+    source = click.get_current_context().get_parameter_source
+    given = {
+        name: value for name, value in vars(compute).items() if source(name) == ParameterSource.COMMANDLINE
+    }
+    settings = replace(settings, compute=replace(settings.compute, **given))
+    if dry_run:
+        show.table(["sample", "ingest", "fit"], nightly.preview(settings))
+        return 0
+    results = nightly.run(settings)
+    if results is None:
+        return 0
+    show.fitted(results, settings.out)
+    return exit_status(len(results.fitted), len(results.failed))
+
+
+COMMANDS = (ingest, fit, run)

@@ -35,6 +35,11 @@ def fitted(results: "Results", out: str) -> None:
         log.error("%s failed: %s", estimate.sample, estimate.message)
     if unconverged := [estimate.sample for estimate in results.fitted if not estimate.converged]:
         log.warning("Did not converge: %s. Raise --max-rounds or --tolerance.", some(unconverged))
+    if (changes := results.run.changes).since:
+        counts = (
+            f"{len(getattr(changes, name))} {name}" for name in ("added", "removed", "moved", "waiting")
+        )
+        log.info("Since %s: %s; %d fitted anew", changes.since, ", ".join(counts), len(changes.fitted))
     log.info(
         "Model %s: %d fitted, %d failed; the results are in %s",
         results.run.model,

@@ -203,6 +203,8 @@ def open_fasta(path: str, scratch: str) -> "pysam.FastaFile":
     """A missing index is built in `scratch`, since a reference's folder is often read-only."""
     import pysam
 
+    if files.is_remote(path):
+        raise InputError(f"{path}: a FASTA file must be on disk. Download it, or give --cpgs.")
     files.open_input(path).close()
     try:
         if not files.exists(path + ".fai"):

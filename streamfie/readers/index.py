@@ -1,5 +1,6 @@
 """tabix, BAI and CSI indexes, reduced to what a forward scan needs: where to start reading."""
 
+import itertools
 import struct
 from dataclasses import dataclass
 
@@ -49,9 +50,9 @@ class Index:
 
 def find_indexes(path: str) -> list[str]:
     stem = path.rpartition(".")[0]
-    candidates = [path + suffix for suffix in SUFFIXES]
+    candidates = [files.with_suffix(path, suffix) for suffix in SUFFIXES]
     candidates += [stem + own for kind, own in ((".bam", ".bai"), (".cram", ".crai")) if path.endswith(kind)]
-    return [candidate for candidate in candidates if files.exists(candidate)]
+    return list(itertools.islice(filter(files.exists, candidates), 1 if files.is_remote(path) else None))
 
 
 def read_index(path: str) -> Index:

@@ -1,5 +1,6 @@
 """Stream the records near the regions: through the index if there is one, else the whole file."""
 
+import contextlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from streamfie.kernels.text import hash_bytes
 from streamfie.readers.index import Index, find_indexes, read_index
 from streamfie.readers.source import ReachExceeded, Source
 from streamfie.regions import Regions, pack
+from streamfie.remote import ReadAhead
 
 MAX_RECORD_BYTES = 1 << 24
 MAX_CONTIGS = 200_000
@@ -104,6 +106,7 @@ class Scan:
         self.rows = np.empty((BATCH_RECORDS, 4), np.int64)
         self.raw, self.raw_start, self.decompressor = np.frombuffer(b"", np.uint8), 0, Decompressor()
         self.seeks, self.selected = False, 0
+        self.reader: ReadAhead | None = None
 
     def records(self) -> Iterator[Records]:
         with files.open_input(self.path) as file:
@@ -114,7 +117,12 @@ class Scan:
             if not index:
                 self.source.account.note("no index, so the whole file was scanned")
             if blocks and index and blocks.data_end > WHOLE_SCAN_BYTES and self._serves(index):
-                yield from self._visit(blocks, index)
+                visits = list(self._visits(index))
+                with contextlib.ExitStack() as stack:
+                    if files.is_remote(self.path):
+                        ahead = ReadAhead(file, [offset >> 16 for _, offset, _ in visits], blocks.read_ahead)
+                        self.reader = stack.enter_context(contextlib.closing(ahead))
+                    yield from self._visit(blocks, index, visits)
             else:
                 yield from self._read_all(blocks)
         yield from self._flush()
@@ -138,9 +146,11 @@ class Scan:
             yield from self._pump()
         yield from self._finish()
 
-    def _visit(self, blocks: bgzf.Blocks, index: Index) -> Iterator[Records]:
+    def _visit(
+        self, blocks: bgzf.Blocks, index: Index, visits: list[tuple[int, int, int]]
+    ) -> Iterator[Records]:
         self.seeks, state = True, self.state
-        for contig, offset, stop_after in self._visits(index):
+        for contig, offset, stop_after in visits:
             state[select.STOP_CONTIG], state[select.STOP_AFTER] = contig, stop_after
             block, within, seen = offset >> 16, offset & 0xFFFF, state[select.SEEN]
             jumps = block > state[BLOCK]
@@ -200,7 +210,7 @@ class Scan:
 
     def _load(self, blocks: bgzf.Blocks, offset: int, size: int) -> None:
         self.raw, self.raw_start = (
-            np.frombuffer(blocks.file.read_at(size, min(offset, blocks.data_end)), np.uint8),
+            np.frombuffer((self.reader or blocks.file).read_at(size, min(offset, blocks.data_end)), np.uint8),
             offset,
         )
 

@@ -27,7 +27,7 @@ class Sample:
 
 def name_of(path: str) -> str:
     """A file's name, less its format's suffixes."""
-    name = os.path.basename(path)
+    name = files.split(path)[1]
     return _SUFFIXES.sub("", name) or name
 
 
@@ -81,7 +81,7 @@ def read_sheet(path: str, required: Sequence[str] = ()) -> list[Sample]:
             raise table.error(
                 row, f"the sample name {name[:40]!r} is too long or has control characters. Rename it."
             )
-        file = files.absolute(written, os.path.dirname(path))
+        file = files.absolute(written, files.split(path)[0])
         known = samples.get(name, Sample(name, ()))
         if os.path.realpath(file) in map(os.path.realpath, known.paths):
             raise table.error(
@@ -97,7 +97,7 @@ def read_sheet(path: str, required: Sequence[str] = ()) -> list[Sample]:
         for column, cells in columns.items():
             values = [value for value in (metadata.get(column), cells[row]) if value]
             metadata[column] = "; ".join(dict.fromkeys("; ".join(values).split("; ")))
-        snps = files.absolute(variants[row], os.path.dirname(path)) if variants[row] else known.snps
+        snps = files.absolute(variants[row], files.split(path)[0]) if variants[row] else known.snps
         if known.snps not in (None, snps):
             raise table.error(row, f"{name!r} has two different snps files. Give one.")
         samples[name] = Sample(name, (*known.paths, file), metadata, snps)

@@ -48,14 +48,16 @@ def _sound_index(source: Source) -> str | None:
 
 @contextlib.contextmanager
 def _opened(
-    source: Source, fasta: str | None = None, index: str | None = None
+    source: Source, fasta: str | None, index: str | None, scratch: str
 ) -> Iterator["pysam.AlignmentFile"]:
     import pysam
 
     pysam.set_verbosity(0)
+    # htslib would fetch a remote index into the working folder, and reuse it for any file of that name.
+    path, index = files.local_copy(source.path, scratch), index and files.local_copy(index, scratch)
     try:
         with pysam.AlignmentFile(
-            source.path, reference_filename=fasta, index_filename=index, check_sq=False
+            path, reference_filename=fasta, index_filename=index, check_sq=False
         ) as file:
             yield file
     except (OSError, ValueError) as error:
@@ -87,7 +89,7 @@ def to_bam(source: Source, path: str, scratch: str) -> None:
     if not index:
         source.account.note("no index, so the whole file was scanned")
     with (
-        _opened(source, fasta if _is_cram(source) else None, index) as file,
+        _opened(source, fasta if _is_cram(source) else None, index, scratch) as file,
         pysam.AlignmentFile(path, "wb0", template=file) as out,
     ):
         numbers = source.regions.contig_ids(file.references)

@@ -152,7 +152,7 @@ def _beta_counts(path: str, held: list[tuple[np.ndarray, ...]]) -> Fragments:
 
 def _has_suffix(head: Head, suffix: str) -> bool:
     """Beta files are bare numbers: only their name can tell."""
-    return head.path.lower().endswith(suffix)
+    return files.split(head.path)[1].lower().endswith(suffix)
 
 
 FORMATS = (

@@ -63,7 +63,7 @@ class Store:
     @staticmethod
     def open(path: files.PathLike, create: bool = False) -> "Store":
         store = Store(files.absolute(path))
-        manifest_path = files.join(store.path, "manifest.json")
+        manifest_path = store.manifest_path
         if create and not any(not name.startswith(".") for name in files.list_folder(store.path)):
             files.write_bytes(manifest_path, files.json_bytes(asdict(Manifest(FORMAT, FORMAT_VERSION))))
         manifest = files.read_json(manifest_path) if files.exists(manifest_path) else None
@@ -80,6 +80,10 @@ class Store:
                 f"format {FORMAT_VERSION}. Upgrade streamfie."
             )
         return store
+
+    @property
+    def manifest_path(self) -> str:
+        return files.join(self.path, "manifest.json")
 
     def data_path(self, sample: str) -> str:
         return files.join(self.path, "fragments", key_of(sample) + ".parquet")
@@ -109,6 +113,24 @@ class Store:
             columns = {"region": np.arange(len(regions), dtype=np.int32), **regions_to_arrow(regions)}
             pq.write_table(pa.table(columns, REGIONS), partial, write_page_checksum=True)
 
+    def leftovers(self) -> list[str]:
+        """The temporary files of writes that are under way, or were killed."""
+        folders = (self.path, files.join(self.path, "fragments"), files.join(self.path, "samples"))
+        return [
+            files.join(folder, name)
+            for folder in folders
+            for name in files.list_folder(folder)
+            if name.endswith(files.PARTIAL_SUFFIX)
+        ]
+
+    def remove(self, sample: str) -> None:
+        for path in (
+            self.data_path(sample),
+            *(path for path in self.leftovers() if key_of(sample) in path),
+            self.record_path(sample),
+        ):
+            files.remove(path)
+
     def write_record(self, record: Record) -> None:
         files.write_bytes(self.record_path(record.sample), files.json_bytes(asdict(record)))
 
@@ -122,7 +144,7 @@ class Store:
             }
             for folder, suffix in (("fragments", ".parquet"), ("samples", ".json"))
         )
-        with ThreadPoolExecutor(1) as pool:
+        with ThreadPoolExecutor(16 if files.is_remote(self.path) else 1) as pool:
             found = list(pool.map(lambda key: self._entry(key, key in data, key in records), data | records))
         return {
             entry.name: entry
@@ -130,9 +152,16 @@ class Store:
         }
 
     def _entry(self, key: str, has_data: bool, has_record: bool) -> Entry | None:
-        record = (
-            Record(**files.read_json(files.join(self.path, "samples", key + ".json"))) if has_record else None
-        )
+        try:
+            record = (
+                Record(**files.read_json(files.join(self.path, "samples", key + ".json")))
+                if has_record
+                else None
+            )
+        except (InputError, TypeError):
+            record = None  # the next ingest writes it again
+        if not record and not has_data:
+            return None
         path = files.join(self.path, "fragments", key + ".parquet")
         if record and not has_data:
             lost = f"{path} is missing. Ingest the sample again."
@@ -141,7 +170,9 @@ class Store:
             stored = Stored(path, parquet.read_receipt(path))
         except InputError as error:
             return Entry(
-                Record(record.sample if record else key, record.metadata if record else {}, describe(error)),
+                Record(record.sample, record.metadata, describe(error))
+                if record
+                else Record(key, {}, describe(error)),
                 None,
             )
         return Entry(record or Record(stored.receipt.sample), stored)

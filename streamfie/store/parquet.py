@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamfie import files
-from streamfie.errors import InputError
+from streamfie.errors import InputError, redacted
 from streamfie.fragments import Fragments
 from streamfie.store.schema import FRAGMENTS, RECEIPT_KEY, Receipt
 
@@ -83,7 +83,7 @@ def write_sample(
             fragments += float(rows.counts.sum())
             covered += int(np.count_nonzero(np.diff(rows.groups[rows.counts > 0], prepend=-1)))
         written = receipt(fragments=fragments, regions_covered=covered, row_groups=row_groups)
-        writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(asdict(written))})
+        writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(redacted(asdict(written)))})
     return written
 
 
@@ -91,11 +91,12 @@ def write_sample(
 def _opened(path: str) -> Iterator[tuple[pq.ParquetFile, Receipt]]:
     with files.open_input(path) as file:
         try:
-            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=files.is_remote(path))
             yield parquet, Receipt(**json.loads((parquet.metadata.metadata or {})[RECEIPT_KEY]))
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise InputError(
-                f"{path}: this stored sample is damaged ({error}). Delete the file and ingest it again."
+                f"{path}: this stored sample is damaged ({error}). "
+                "Remove it with `streamfie store remove`, and ingest it again."
             ) from error
 
 

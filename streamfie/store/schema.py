@@ -62,4 +62,4 @@ class Record:
     sample: str
     metadata: dict[str, str] = field(default_factory=dict)
     failure: str = ""
-    input_missing: bool = False
+    keeps_data: bool = False  # the failure was not in the files' content, so earlier data still stand

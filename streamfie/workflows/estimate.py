@@ -10,7 +10,6 @@ from streamfie.errors import InputError
 from streamfie.models.base import Model, Statistics
 from streamfie.models.solver import FLOOR, AlternatingAscent, Ascent, Move
 from streamfie.options import FitOptions
-from streamfie.readers.sample import describe_absent
 from streamfie.results import Estimate
 from streamfie.store import Stored
 from streamfie.workflows import checks, tiles
@@ -52,7 +51,6 @@ class Fitting:
     ) -> Estimate:
         return Estimate(
             sample.receipt.sample,
-            message=describe_absent(absent) if (absent := sample.receipt.absent_contigs) else "",
             flags="; ".join(self.flags),
             fragments=float(statistics.fragments[row]),
             log_likelihood=float(statistics.log_likelihood[row]),

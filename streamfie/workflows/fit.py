@@ -1,7 +1,7 @@
 """Fit: estimate the proportions of every sample in a store."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -17,11 +17,13 @@ from streamfie.fragments import READS, REGION_COUNTS
 from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions
 from streamfie.progress import log, track
+from streamfie.readers.sample import describe_absent
 from streamfie.regions import Regions
-from streamfie.results import Estimate, Results, RunRecord, require_free
+from streamfie.results import Estimate, Results, RunRecord, earlier_results
 from streamfie.store import Entry, Store, Stored
 from streamfie.version import __version__
-from streamfie.workflows import checks
+from streamfie.workflows import checks, history
+from streamfie.workflows.checkpoint import CHECKPOINT, Checkpoint
 from streamfie.workflows.estimate import Fitting, estimate_each
 from streamfie.workflows.joint import estimate_jointly
 
@@ -68,62 +70,123 @@ def fit(
     A sample that cannot be fitted does not raise: it gets the status `failed` and a message.
     """
     began, options = time.monotonic(), options or FitOptions()
-    if out:
-        require_free(out)
     opened, reference = Store.open(store), Reference.load(atlas, thetas, options)
+    folder = files.absolute(out) if out else None
+    previous = earlier_results(folder) if folder else None
     with cluster.connect(compute or Compute(), client) as workers:
-        results = fit_store(opened, reference, options, workers)
+        results = fit_store(opened, reference, options, workers, previous, folder)
     results.run.timings["total"] = round(time.monotonic() - began, 3)
-    if out:
-        results.write(out)
+    if folder:
+        publish_results(results, previous, folder)
     return results
 
 
-def fit_store(store: Store, reference: Reference, options: FitOptions, workers: cluster.Workers) -> Results:
-    began, atlas = time.monotonic(), reference.atlas
-    regions, entries = store.regions(), store.entries()
-    if regions is None or not entries:
-        raise InputError(f"{store.path} holds no samples. Add some with `streamfie ingest`.")
-    stored = [entry.stored for entry in entries.values() if entry.stored]
+def publish_results(
+    results: Results, previous: Results | None, folder: str, more: Mapping[str, bytes] | None = None
+) -> None:
+    if not results.fitted and previous and previous.fitted:
+        first = results.failed[0]
+        raise InputError(
+            f"No sample could be fitted, so {folder} keeps its last results. {first.sample}: {first.message}"
+        )
+    results.write(folder, more)
+    files.remove(files.join(folder, CHECKPOINT))
+
+
+def choose_model(reference: Reference, options: FitOptions, stored: Sequence[Stored]) -> FitOptions:
+    """The options with the model named."""
     has_reads = not stored or (any if options.model else all)(
         sample.receipt.kind == READS for sample in stored
     )
-    kind = models.choose(options.model, atlas, has_reads, options.is_joint)
-    options, digest = replace(options, model=kind.name), regions.digest()
+    return replace(
+        options, model=models.choose(options.model, reference.atlas, has_reads, options.is_joint).name
+    )
+
+
+def shared_inputs(reference: Reference, options: FitOptions) -> dict[str, str]:
+    # Only options that differ from their default count, so that a new one does not outdate all results.
+    chosen = {name: value for name, value in asdict(options).items() if value != getattr(FitOptions, name)}
+    return reference.inputs | {
+        "options_fingerprint": files.digest(chosen),
+        "release_fingerprint": str(REVISION),
+    }
+
+
+def fit_store(
+    store: Store,
+    reference: Reference,
+    options: FitOptions,
+    workers: cluster.Workers,
+    previous: Results | None = None,
+    folder: str | None = None,
+    only: Collection[str] | None = None,
+) -> Results:
+    """Fit the samples (`only` these, if given) for which `previous` has no up-to-date estimate."""
+    began, atlas, regions = time.monotonic(), reference.atlas, store.regions()
+    entries = {name: entry for name, entry in store.entries().items() if only is None or name in only}
+    if regions is None or not entries:
+        raise InputError(f"{store.path} holds no samples. Add some with `streamfie ingest`.")
+    stored = {name: entry.stored for name, entry in entries.items() if entry.stored}
+    options = choose_model(reference, options, list(stored.values()))
+    kind, digest = models.model_named(options.model or ""), regions.digest()
     estimates = {
         name: Estimate.failed(name, fault)
         for name, entry in entries.items()
         if (fault := _fault(entry, digest, kind, atlas))
     }
-    samples = [sample for sample in stored if sample.receipt.sample not in estimates]
-    fittings = _bind(kind, atlas, regions, samples, options, estimates)
-    fitted_atlas = None
+    inputs = {"store": store.path, **shared_inputs(reference, options)}
+    samples = {
+        name: files.digest(sample.receipt.inputs) for name, sample in stored.items() if name not in estimates
+    }
+    reasons = history.reasons_to_fit(previous, inputs, samples, options.is_joint)
+    fittings = _bind(kind, atlas, regions, [stored[name] for name in samples], options, estimates)
+    fitted_atlas = previous.fitted_atlas if previous and not reasons else None
+    estimates |= {
+        e.sample: e
+        for e in (previous.estimates if previous else ())
+        if e.sample in samples and e.sample not in reasons
+    }
+    workers.require_visible([store.manifest_path] if store.path else [])
     for coordinates, fitting in fittings.items():
-        due = [sample for sample in samples if sample.receipt.coordinates == coordinates]
-        if options.is_joint:
-            found, fitted_atlas = estimate_jointly(due, fitting, workers)
+        due = [stored[name] for name in reasons if stored[name].receipt.coordinates == coordinates]
+        if due and options.is_joint:
+            checkpoint = Checkpoint(folder and files.join(folder, CHECKPOINT), files.digest(inputs, samples))
+            found, fitted_atlas = estimate_jointly(due, fitting, workers, checkpoint)
         else:
             found = list(track(estimate_each(due, fitting, workers), len(due), "Fitting"))
         estimates |= {estimate.sample: estimate for estimate in found}
     model = next((fitting.model for fitting in fittings.values()), None)
+    cell_types = list(editing.groups_of(options.group, model.cell_types if model else atlas.cell_types))
+    ordered = [_with_notes(estimates[name], entry) for name, entry in entries.items()]
     run = RunRecord(
         version=__version__,
         model=kind.name,
         parameters=asdict(options),
         seed=options.seed,
-        cell_types=list(editing.groups_of(options.group, model.cell_types if model else atlas.cell_types)),
-        inputs={"store": store.path, "regions_fingerprint": digest, **reference.inputs},
-        samples={sample.receipt.sample: files.digest(sample.receipt.inputs) for sample in samples},
+        cell_types=cell_types,
+        inputs=inputs,
+        samples=samples,
         regions=_matches(model, atlas, regions) if model else {},
         timings={"fit": round(time.monotonic() - began, 3)},
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        changes=history.changes(previous, ordered, cell_types, reasons),
+        metadata={name: entry.record.metadata for name, entry in entries.items() if entry.record.metadata},
     )
-    return Results(run, [estimates[name] for name in entries], fitted_atlas)
+    return Results(run, ordered, fitted_atlas)
+
+
+def _with_notes(estimate: Estimate, entry: Entry) -> Estimate:
+    if estimate.status != "ok" or not entry.stored:
+        return estimate
+    absent, failure = entry.stored.receipt.absent_contigs, entry.record.failure
+    notes = [describe_absent(absent)] if absent else []
+    notes += [f"from its last good ingest; the latest failed: {failure}"] if failure else []
+    return replace(estimate, message="; ".join(notes))
 
 
 def _fault(entry: Entry, regions: str, kind: type[Model], atlas: Atlas) -> str:
     """Why a sample cannot be fitted, or ''."""
-    if entry.record.failure or not entry.stored:
+    if (entry.record.failure and not entry.record.keeps_data) or not entry.stored:
         return entry.record.failure
     receipt = entry.stored.receipt
     if receipt.inputs["regions"] != regions:

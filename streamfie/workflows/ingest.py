@@ -1,13 +1,13 @@
 """Ingest: stream each sample's marker regions into the store."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from streamfie import cluster, files, readers
 from streamfie.atlas.loading import read_regions
-from streamfie.errors import InputError, some
+from streamfie.errors import InputError, redacted, some
 from streamfie.options import Compute, ReadOptions
 from streamfie.progress import log, track
 from streamfie.readers import cpgs, sheet
@@ -41,6 +41,7 @@ class Ingested:
     read: list[str]
     unchanged: list[str]
     failed: dict[str, str]
+    waiting: list[str] = field(default_factory=list)
 
 
 def ingest(
@@ -63,8 +64,10 @@ def ingest(
     )
     markers = read_regions(regions)
     options = checked(options or ReadOptions(), markers)
+    opened = Store.open(store, create=True)
+    require_same_regions(opened, markers, cohort)
     with cluster.connect(compute or Compute(), client) as workers:
-        return update(Store.open(store, create=True), cohort, markers, options, workers)
+        return update(opened, cohort, markers, options, workers)
 
 
 def checked(options: ReadOptions, regions: Regions) -> ReadOptions:
@@ -114,22 +117,27 @@ def stamp_files(sample: Sample) -> str:
 
 
 def update(
-    store: Store, cohort: Sequence[Sample], regions: Regions, options: ReadOptions, workers: cluster.Workers
+    store: Store,
+    cohort: Sequence[Sample],
+    regions: Regions,
+    options: ReadOptions,
+    workers: cluster.Workers,
+    arriving: Collection[str] = (),
 ) -> Ingested:
+    """Samples that are `arriving` may be incomplete: if they cannot be read, they wait and do not fail."""
     entries = store.entries()
     jobs = plan(cohort, regions, options, entries)
-    _adopt_regions(store, regions, entries, cohort)
+    if (current := store.regions()) is None or current.digest() != regions.digest():
+        store.write_regions(regions)
     result = Ingested(store.path, [], [job.sample.name for job in jobs if not job.reason], {})
 
     def record(sample: Sample, failure: cluster.Failure | None = None) -> None:
         known = entries.get(sample.name)
         # A loose file brings no metadata, and leaves what a sheet gave.
-        metadata = sample.metadata or (known.record.metadata if known else {})
+        metadata = redacted(sample.metadata) or (known.record.metadata if known else {})
         new = Record(sample.name, metadata)
         if failure:
-            new = Record(
-                sample.name, metadata, failure.message, failure.kind == files.MissingFileError.__name__
-            )
+            new = Record(sample.name, metadata, failure.message, not failure.is_bad_data)
         if not known or known.record != new or not files.exists(store.record_path(sample.name)):
             store.write_record(new)
 
@@ -137,10 +145,22 @@ def update(
         if not job.reason:
             record(job.sample)
     due = [job for job in jobs if job.reason]
+    readable = [path for job in due if job.inputs["files"] for path in job.sample.paths]
+    workers.require_visible(
+        [
+            store.manifest_path,
+            *readable[:20],
+            *filter(None, (getattr(options, name) for name in FILE_OPTIONS)),
+        ]
+        if due
+        else []
+    )
     outcomes = workers.each(_ingest_sample, due, (store, regions, options, workers.memory))
     for job, outcome in track(outcomes, len(due), "Ingesting"):
         name = job.sample.name
-        if isinstance(outcome, cluster.Failure):
+        if isinstance(outcome, cluster.Failure) and name in arriving:
+            result.waiting.append(name)
+        elif isinstance(outcome, cluster.Failure):
             record(job.sample, outcome)
             result.failed[name] = outcome.message
             log.error("%s failed: %s", name, outcome.message)
@@ -153,12 +173,12 @@ def update(
     return result
 
 
-def _adopt_regions(
-    store: Store, regions: Regions, entries: dict[str, Entry], cohort: Sequence[Sample]
-) -> None:
+def require_same_regions(store: Store, regions: Regions, cohort: Sequence[Sample]) -> None:
+    """Other regions are fine only if every stored sample is read again."""
     current = store.regions()
-    if current and current.digest() == regions.digest():
+    if current is None or current.digest() == regions.digest():
         return
+    entries = store.entries()
     given, digest = {sample.name for sample in cohort}, regions.digest()
     stranded = [
         name
@@ -170,12 +190,12 @@ def _adopt_regions(
             f"{store.path} holds samples that were read over other regions ({some(stranded)}). "
             "Use those regions, or a new store, or give every sample so that all are read again."
         )
-    store.write_regions(regions)
 
 
 def _ingest_sample(job: Job, shared: tuple[Store, Regions, ReadOptions, int]) -> Receipt:
     store, regions, options, memory = shared
     sample = job.sample
+    Store.open(store.path)  # a worker that joined later may not see it
     reading = read_sample(sample, regions, options, memory)
     if stamp_files(sample) != job.inputs["files"]:
         raise InputError(

@@ -14,6 +14,7 @@ from streamfie.progress import log, track
 from streamfie.results import Estimate
 from streamfie.store import Stored
 from streamfie.workflows import tiles
+from streamfie.workflows.checkpoint import Checkpoint
 from streamfie.workflows.estimate import Fitting, check_sample, no_calls
 
 MAX_SAMPLES = 5000
@@ -22,7 +23,7 @@ TRIAL_ROUNDS = 25
 
 
 def estimate_jointly(
-    samples: Sequence[Stored], fitting: Fitting, workers: Workers
+    samples: Sequence[Stored], fitting: Fitting, workers: Workers, checkpoint: Checkpoint
 ) -> tuple[list[Estimate], Atlas | None]:
     model, options = fitting.model, fitting.options
     assert isinstance(model, LearningModel)
@@ -47,14 +48,11 @@ def estimate_jointly(
     failures = [Estimate.failed(name, message) for name, message in failed.items()]
     if not samples:
         return failures, None
-    if options.unknowns and options.restarts > 1 and options.solver != "em":
+    if not checkpoint.resume(best) and options.unknowns and options.restarts > 1 and options.solver != "em":
         best = _best_start(best, problem, fitting)
-    for _ in track(
-        iter(lambda: best.converged or best.rounds >= options.max_rounds, True),
-        None,
-        "Fitting jointly",
-        "round",
-    ):
+    rounds = iter(lambda: best.converged or best.rounds >= options.max_rounds, True)
+    for _ in track(rounds, None, "Fitting jointly", "round"):
+        checkpoint.offer(best)
         best.step()
     estimates, atlas = _conclude(samples, best, model, fitting)
     return failures + estimates, atlas

@@ -44,7 +44,7 @@ def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
         not regions
         or not stored
         or files.digest(stored.receipt.inputs) != run.samples[sample]
-        or reference.inputs.items() - run.inputs.items()
+        or reference.inputs["atlas_fingerprint"] != run.inputs["atlas_fingerprint"]
     ):
         raise InputError(
             f"The store or the atlas has changed since {results} was written. Run the fit again."

@@ -1,7 +1,6 @@
 """Reference samples: a sheet with cell types, read into a store."""
 
 import contextlib
-import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,9 +36,10 @@ def stored_references(
     cohort = read_sheet(files.absolute(sheet), required=("cell_type",))
     if len({sample.metadata["cell_type"] for sample in cohort}) < 2:
         raise InputError(f"{sheet} names only one cell type. A reference needs two or more.")
-    scratch = files.join(os.path.dirname(beside), f".references-{uuid.uuid4().hex[:12]}")
+    scratch = files.join(files.split(beside)[0], f".references-{uuid.uuid4().hex[:12]}")
     try:
         opened = Store.open(store or scratch, create=True)
+        ingest.require_same_regions(opened, regions, cohort)
         failed, entries = ingest.update(opened, cohort, regions, options, workers).failed, opened.entries()
         donors: dict[str, list[Stored]] = {}
         for sample in cohort:

@@ -172,7 +172,7 @@ class LearningProblem(TiledProblem):
     def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
         super().__init__(workers, plans, model)
         self.shards: list[Handle] = [None] * len(plans)
-        self.trial = self.shards
+        self.trial, self.blocks_per_tile = self.shards, [len(plan.spans) for plan in plans]
 
     def restarted(self) -> "LearningProblem":
         """The same tiles, back at the atlas's own rates."""
@@ -186,6 +186,14 @@ class LearningProblem(TiledProblem):
 
     def accept(self) -> None:
         self.shards = self.trial
+
+    def rates(self) -> list[Rates]:
+        """Every block's, in order."""
+        return [rates for shard in self.workers.gather(self.shards) for rates in shard.rates]
+
+    def restore(self, rates: list[Rates]) -> None:
+        edges = itertools.pairwise(np.cumsum([0, *self.blocks_per_tile]))
+        self.shards = self.trial = [self.workers.share(Shard(rates[first:stop], [])) for first, stop in edges]
 
     def fitted_counts(self, proportions: np.ndarray) -> np.ndarray:
         """The re-estimated atlas: methylated counts over depths, each (sites, cell types)."""

@@ -1,0 +1,60 @@
+"""Compare a fit with the one before: what must be done again, and what came out differently."""
+
+from collections.abc import Sequence
+
+from streamfie.results import Changes, Estimate, Results
+
+# Tables keep ten digits.
+SAME = 1e-9
+
+
+def reasons_to_fit(
+    previous: Results | None, inputs: dict[str, str], samples: dict[str, str], is_joint: bool
+) -> dict[str, str]:
+    """Why each sample that needs a fit does. `inputs` and `samples` hold fingerprints."""
+    if previous is None:
+        return dict.fromkeys(samples, "new")
+    known, run = {estimate.sample: estimate for estimate in previous.estimates}, previous.run
+    changed = [
+        name.removesuffix("_fingerprint")
+        for name, value in inputs.items()
+        if name.endswith("_fingerprint") and run.inputs.get(name) != value
+    ]
+    if is_joint and not changed and (samples != run.samples or not previous.fitted_atlas):
+        changed = ["the cohort of the joint fit"]
+    reasons = {}
+    for name, fingerprint in samples.items():
+        if name not in known:
+            reasons[name] = "new"
+        elif changed or run.samples.get(name, fingerprint) != fingerprint:
+            reasons[name] = f"{' and '.join(changed or ['its data'])} changed"
+        elif known[name].status != "ok" and not is_joint:
+            reasons[name] = "it failed last time"
+    return reasons
+
+
+def changes(
+    previous: Results | None, estimates: Sequence[Estimate], cell_types: Sequence[str], fitted: dict[str, str]
+) -> Changes:
+    before = {estimate.sample: estimate for estimate in previous.estimates} if previous else {}
+    moved = {}
+    for estimate in estimates:
+        if (
+            previous
+            and estimate.proportion
+            and estimate.sample in before
+            and before[estimate.sample].proportion
+        ):
+            old = dict(zip(previous.run.cell_types, before[estimate.sample].proportion, strict=True))
+            new = dict(zip(cell_types, estimate.proportion, strict=True))
+            if (largest := max(abs(old.get(name, 0) - new.get(name, 0)) for name in old | new)) > SAME:
+                moved[estimate.sample] = round(largest, 9)
+    names = {estimate.sample for estimate in estimates}
+    return Changes(
+        since=previous.run.finished if previous else "",
+        added=[estimate.sample for estimate in estimates if estimate.sample not in before],
+        removed=[name for name in before if name not in names],
+        failed=[estimate.sample for estimate in estimates if estimate.status != "ok"],
+        fitted=fitted,
+        moved=moved,
+    )
