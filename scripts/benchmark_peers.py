@@ -15,7 +15,7 @@ from inputs import write_formats
 from threadpoolctl import threadpool_limits
 from timing import SHARED, fresh, in_parallel, sheet_of, simulated, streamfie, timed
 
-from streamfie import SimulationOptions, tables
+from streamfie import Compute, SimulationOptions, cluster, tables
 
 LOYFER = SHARED / "loyfer_odd"
 COHORT = ("--samples", 4, "--cell-types", 31, "--markers", 7500, "--depth", 30.8, "--atlas-depth", 60)
@@ -282,9 +282,85 @@ def tims(work, peers):
         print(f"tim.py {theirs:,.0f} CpGs a second: {28e6 / ours.seconds / theirs:.0f} times")
 
 
+def nightly(work, _):
+    """Adding one good and one broken sample to 100 of 30x, against the first run."""
+    cohort, store = simulated(work / "cohort", *COHORT), fresh(work / "store")
+    sheet, out = sheet_of(work / "sheet.tsv", reads_of(cohort), 100), fresh(work / "out")
+
+    def run(status):
+        reading = streamfie(
+            "ingest",
+            "--samples",
+            sheet,
+            "--regions",
+            cohort / "regions.bed",
+            "--store",
+            store,
+            allow=(status,),
+        )
+        fitting = streamfie(
+            "fit", "--store", store, "--atlas", cohort / "atlas.tsv", "--out", out, allow=(status,)
+        )
+        return reading.seconds + fitting.seconds, set((out / "proportions.tsv").read_text().splitlines())
+
+    first, old = run(0)
+    (work / "broken.gz").write_bytes(reads_of(cohort)[0].read_bytes()[:3_000_000])
+    sheet.write_text(sheet.read_text() + f"good\t{reads_of(cohort)[0]}\nbroken\tbroken.gz\n")
+    second, new = run(3)
+    print(
+        f"first {first:.1f} s, second {second:.1f} s: {second / first:.2f}; old rows unchanged: {old < new}"
+    )
+
+
+def scaling(work, _):
+    """Ingest and fit on one worker and on two; then 250 and 1,000 samples of 5x."""
+
+    def run(cohort, samples, *options):
+        inputs = (
+            "--samples",
+            sheet_of(work / "sheet.tsv", reads_of(cohort), samples),
+            "--regions",
+            cohort / "regions.bed",
+        )
+        return streamfie("ingest", *inputs, "--store", fresh(work / "store"), *options), fit(
+            work / "store", cohort / "atlas.tsv", *options
+        )
+
+    cohort = simulated(work / "cohort", *COHORT)
+    one, two, dask = (run(cohort, 80, "--workers", *options) for options in ((1,), (2,), (2, "--processes")))
+    for step, name in enumerate(("ingest", "fit")):
+        print(
+            f"{name}: one {one[step]}; two {two[step]}: {one[step].seconds / two[step].seconds:.2f} times; "
+            f"on Dask {dask[step]}"
+        )
+    print(
+        f"a stored sample: {sum(path.stat().st_size for path in (work / 'store').rglob('*')) / 80e6:.2f} MB"
+    )
+    shallow = simulated(work / "shallow", *COHORT, "--depth", 5)
+    for samples in (250, 1000):
+        print("{} samples: ingest {}; fit {}".format(samples, *run(shallow, samples)))
+    with cluster.connect(Compute(processes=True)) as workers:
+        began = time.perf_counter()
+        list(workers.each(abs, range(2000)))
+        print(f"a Dask task: {(time.perf_counter() - began) / 2:.2f} ms")
+
+
 CHECKS = {
     check.__name__: check
-    for check in (one_sample, ingest, formats, cohort, deep, per_update, plasma, joint, atlas, tims)
+    for check in (
+        one_sample,
+        ingest,
+        formats,
+        cohort,
+        deep,
+        per_update,
+        plasma,
+        joint,
+        atlas,
+        tims,
+        nightly,
+        scaling,
+    )
 }
 
 if __name__ == "__main__":

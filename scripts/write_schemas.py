@@ -7,6 +7,7 @@ import typing
 from pathlib import Path
 
 from streamfie.atlas import parquet
+from streamfie.options import Config
 from streamfie.results import RunRecord
 from streamfie.store import schema
 
@@ -44,6 +45,7 @@ def documents():
         "receipt": schema.Receipt,
         "sample": schema.Record,
         "run": RunRecord,
+        "config": Config,
     }
     tables = {"fragments": schema.FRAGMENTS, "regions": schema.REGIONS, "atlas": parquet.SCHEMA}
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

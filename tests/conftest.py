@@ -1,5 +1,7 @@
 import contextlib
 import io
+import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,9 +40,24 @@ def run():
 
 
 @pytest.fixture(scope="session")
-def shared():
-    if not SHARED.is_dir():
-        pytest.skip("the real test data (../shared/data) is absent")
+def need():
+    """Skip a test that lacks something. CI provides everything, so there it fails."""
+
+    def need(is_there, reason):
+        if not is_there:
+            (pytest.fail if os.environ.get("STREAMFIE_TEST_EVERYTHING") else pytest.skip)(reason)
+
+    return need
+
+
+@pytest.fixture(scope="session")
+def need_program(need):
+    return lambda name: need(shutil.which(name), f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def shared(need):
+    need(SHARED.is_dir(), "the real test data (../shared/data) is absent")
     return SHARED
 
 

@@ -1,7 +1,11 @@
 """Writing inputs and reading outputs, by other means than the product's."""
 
+import contextlib
 import csv
 import gzip
+import socket
+import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -62,3 +66,25 @@ def stored(store, sample=None):
     for row in rows.iter_rows(named=True):
         found[row["start"], tuple(row["sites"]), row["pattern"]] += row["count"]
     return found
+
+
+def unused_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def server(command, is_ready, **how):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **how) as process:
+        try:
+            for _ in range(300):
+                with contextlib.suppress(OSError):
+                    if is_ready():
+                        break
+                time.sleep(0.2)
+            else:
+                raise TimeoutError(f"{command[0]} did not start")
+            yield
+        finally:
+            process.kill()

@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -58,8 +57,8 @@ def test_mistakes_get_a_remedy(cohort, tmp_path, run, arguments, status, words):
     assert words in run("fit", *usual, *arguments, status=status).err
 
 
-@pytest.mark.skipif(not shutil.which("uv"), reason="uv builds and installs the wheel")
-def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
+def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, need_program):
+    need_program("uv")
     subprocess.run(["uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("*.whl")
     command = [
