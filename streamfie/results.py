@@ -35,7 +35,13 @@ SAMPLE_COLUMNS: dict[str, Callable[[str], Any]] = {
     "regions_covered": int,
     "flags": str,
 }
-SHARE_COLUMNS: dict[str, Callable[[str], Any]] = {"proportion": _number}
+SHARE_COLUMNS: dict[str, Callable[[str], Any]] = {
+    "proportion": _number,
+    "ci_low": _number,
+    "ci_high": _number,
+    "detected": {"true": True, "false": False}.get,
+    "detection_limit": _number,
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,12 @@ class Estimate:
     converged: bool = False
     regions_covered: int = 0
     flags: str = ""  # what to beware of, in plain words; empty for a sound fit
+    # For each cell type. NaN and None where the model gives no intervals.
     proportion: tuple[float, ...] = ()
+    ci_low: tuple[float, ...] = ()
+    ci_high: tuple[float, ...] = ()
+    detected: tuple[bool | None, ...] = ()
+    detection_limit: tuple[float, ...] = ()
 
     @staticmethod
     def failed(sample: str, message: str) -> "Estimate":

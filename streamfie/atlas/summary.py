@@ -48,6 +48,27 @@ def marker_rates(atlas: Atlas, part: str, regions: Regions) -> np.ndarray:
     return np.concatenate([rates, np.full((1, rates.shape[1]), np.nan)])[regions.rows_in(markers)]
 
 
+def distinctness_of(atlas: Atlas, part: str, regions: Regions, rates: np.ndarray) -> np.ndarray:
+    """(regions, cell types): the mean squared distance of a type's methylation from the usual one."""
+
+    def squared(values: np.ndarray) -> np.ndarray:
+        values = np.nan_to_num(pooled_where_missing(values))
+        usual = np.median(values, axis=1, keepdims=True) if values.shape[1] > 2 else values[:, ::-1]
+        return (values - usual) ** 2
+
+    if part != "counts" or not (counts := atlas.counts) or counts.is_summed:
+        return squared(rates)
+    # Types may differ CpG by CpG and agree on average. Sampling noise must not pass for that.
+    rows, lengths = cpgs_in(counts.loci, regions.measured_in(atlas.coordinates))
+    depth = np.where(counts.depth[rows] > 1, counts.depth[rows], np.nan)
+    own = counts.methylated[rows] / depth
+    by_cpg = (
+        _row_sums(squared(own) - np.nan_to_num(own * (1 - own) / (depth - 1)), lengths)
+        / np.maximum(lengths, 1)[:, None]
+    )
+    return np.where(by_cpg > 2 * squared(rates) + 0.02, by_cpg, squared(rates))
+
+
 def cpgs_in(
     loci: Regions, regions: Regions, starts: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -2,10 +2,19 @@
 
 from streamfie.atlas import Atlas
 from streamfie.errors import InputError, unknown_name
-from streamfie.models import celfie, celfie_ish, epistate, least_squares, reatlas, uxm
+from streamfie.models import (
+    celfie,
+    celfie_auto,
+    celfie_ish,
+    epistate,
+    least_squares,
+    reatlas,
+    uxm,
+    uxm_states,
+)
 from streamfie.models.base import Model
 
-_MODULES = (celfie_ish, epistate, reatlas, celfie, uxm, least_squares)
+_MODULES = (celfie_auto, uxm_states, epistate, celfie_ish, reatlas, celfie, uxm, least_squares)
 # The first that an atlas serves is the default.
 MODELS: dict[str, type[Model]] = {model.name: model for module in _MODULES for model in module.MODELS}
 

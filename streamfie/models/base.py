@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -64,6 +64,10 @@ class Block(ABC):
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         """proportions: (samples, cell types). rates: the present β, for models that re-estimate it."""
 
+    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
+        """(regions, cell types): Σ (L / e − 1) within each region of one sample, for models with intervals."""
+        raise NotImplementedError
+
 
 class Model(ABC):
     """A model bound to an atlas and to a store's regions."""
@@ -73,7 +77,10 @@ class Model(ABC):
     needs_reads: ClassVar[bool] = True
     learns_atlas: ClassVar[bool] = False
     is_least_squares: ClassVar[bool] = False
-    gives_origins: ClassVar[bool] = False  # whether its blocks are `Patterns`
+    gives_origins: ClassVar[bool] = False
+    gives_intervals: ClassVar[bool] = False
+    systematic_error: ClassVar[float] = 0.0  # relative to a share, and the same at any depth
+    hidden = 0  # columns after the cell types, whose share is not reported
     used: np.ndarray  # which of the store's regions the atlas covers
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
@@ -85,6 +92,23 @@ class Model(ABC):
         if cls.part == "counts" and cls.needs_reads and atlas.counts and atlas.counts.is_summed:
             return False
         return getattr(atlas, cls.part) is not None
+
+    def uniform(self, samples: int) -> np.ndarray:
+        width = len(self.cell_types) + self.hidden
+        return np.full((samples, width), 1 / width)
+
+    def for_sample(self, survey: Fragments) -> "Model":
+        """The model with whatever it learns from a spread of one sample's rows."""
+        return self
+
+    def information_kept(self, survey: Fragments, proportions: np.ndarray) -> float:
+        """The share of the curvature that is left, once re-estimated rates have taken theirs."""
+        return 1.0
+
+    def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that it uses, and their chances of coming from each cell type."""
+        patterns: Any = self.block([rows], 0, len(self.used))
+        return patterns.rows, patterns.posteriors(proportions)
 
     def least_squares(self, statistics: Statistics) -> np.ndarray:
         """For a least-squares model, the coefficients that its summed normal equations give."""

@@ -9,9 +9,9 @@ import numpy as np
 from streamfie.atlas import Atlas, Counts
 from streamfie.fragments import Fragments
 from streamfie.models.base import Block, Model, Statistics
-from streamfie.models.counts import SiteCounts
+from streamfie.models.counts import FixedCounts, SiteCounts
 from streamfie.models.learning import LearningBlock, LearningModel, Prior
-from streamfie.models.slots import Slots, place_counts, with_prior
+from streamfie.models.slots import Slots, place_counts, sum_runs, with_prior
 from streamfie.options import FitOptions
 from streamfie.regions import Regions, offsets_of
 
@@ -20,6 +20,11 @@ from streamfie.regions import Regions, offsets_of
 class _Block(LearningBlock):
     counts: SiteCounts
     prior: Prior
+    regions: np.ndarray  # of each site
+
+    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
+        assert rates is not None
+        return sum_runs(self.counts.site_scores(proportions, rates), self.regions)
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         assert rates is not None
@@ -58,7 +63,11 @@ class Celfie(LearningModel):
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> _Block:
         counts = SiteCounts.of(samples, self.call_slots, first_region, stop_region, self.min_cpgs, self.sums)
-        return _Block(counts, self.prior(first_region, stop_region))
+        return _Block(
+            counts,
+            self.prior(first_region, stop_region),
+            self.slots.regions[self.sites_of(first_region, stop_region)],
+        )
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         rates = self.rates[self.sites_of(first_region, stop_region)]
@@ -68,15 +77,6 @@ class Celfie(LearningModel):
 class SumCelfie(Celfie):
     name = "sum-celfie"
     sums = True
-
-
-@dataclass(frozen=True)
-class _FixedBlock(Block):
-    counts: SiteCounts
-    rates: np.ndarray
-
-    def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
-        return self.counts.statistics(proportions, self.rates, curvature)
 
 
 class L1Projection(Model):
@@ -96,18 +96,13 @@ class L1Projection(Model):
         ]
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
-        return _FixedBlock(*self.counts_and_rates(samples, first_region, stop_region))
-
-    def counts_and_rates(
-        self, samples: Iterable[Fragments], first_region: int, stop_region: int
-    ) -> tuple[SiteCounts, np.ndarray]:
-        first, stop = self.slots.offsets[[first_region, stop_region]]
-        return SiteCounts.of(samples, self.slots, first_region, stop_region, self.min_cpgs), self.rates[
-            first:stop
-        ]
+        counts = SiteCounts.of(samples, self.slots, first_region, stop_region, self.min_cpgs)
+        return FixedCounts.of(counts, self.rates, self.slots, first_region)
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
-        return 16 * int(self.slots.offsets[stop_region] - self.slots.offsets[first_region])
+        return (24 + 8 * len(self.cell_types)) * int(
+            self.slots.offsets[stop_region] - self.slots.offsets[first_region]
+        )
 
 
 MODELS = (L1Projection, Celfie, SumCelfie)

@@ -1,14 +1,14 @@
 """The E-step of the models that need only each site's methylated and unmethylated counts."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamfie.fragments import Fragments
 from streamfie.kernels.likelihood import add_calls
 from streamfie.kernels.rates import binomial_logs, count_ratios, count_scores
-from streamfie.models.base import Statistics, stacked
+from streamfie.models.base import Block, Statistics, stacked
 from streamfie.models.slots import Slots, count_runs
 
 # Samples are taken in slabs of about this many counts, which stay in cache.
@@ -39,7 +39,13 @@ class SiteCounts:
         calls, fragments, covered = [], [], []
         for rows in samples:
             located, totals = slots.locate(rows, min_cpgs), np.zeros((edges[-1] - edges[0], 2))
-            add_calls(located.offsets, located.codes, located.counts, 2 * edges[0], totals.reshape(-1))
+            add_calls(
+                located.offsets,
+                located.codes,
+                located.counts,
+                2 * edges[0],
+                totals.reshape(-1),
+            )
             calls.append(totals if starts is None or not len(starts) else np.add.reduceat(totals, starts))
             fragments.append(located.counts.sum())
             covered.append(count_runs(located.regions))
@@ -76,6 +82,11 @@ class SiteCounts:
             )
         return stacked(parts)
 
+    def site_scores(self, proportions: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """For one sample: Σ (L / e − 1) over each site's calls."""
+        ((_, mixed, high, low),) = self._e_steps(proportions[None], rates)
+        return (high - low).T * (rates - mixed.T)
+
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         methylated, unmethylated = np.zeros((2, *rates.shape))
         for slab, _, high, low in self._e_steps(proportions, rates):
@@ -84,6 +95,27 @@ class SiteCounts:
         methylated *= rates
         unmethylated *= 1 - rates
         return methylated, unmethylated
+
+
+@dataclass(frozen=True)
+class FixedCounts(Block):
+    """One sample's counts against fixed rates, at the sites that it covers."""
+
+    counts: SiteCounts
+    rates: np.ndarray
+
+    @staticmethod
+    def of(counts: SiteCounts, rates: np.ndarray, slots: Slots, first_region: int) -> "FixedCounts":
+        seen = np.flatnonzero(counts.methylated[0] + counts.unmethylated[0])
+        own = replace(
+            counts,
+            methylated=counts.methylated[0, seen][None],
+            unmethylated=counts.unmethylated[0, seen][None],
+        )
+        return FixedCounts(own, rates[slots.offsets[first_region] + seen])
+
+    def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
+        return self.counts.statistics(proportions, self.rates, curvature)
 
 
 def _curvatures(high: np.ndarray, low: np.ndarray, mixed: np.ndarray, rates: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from streamfie.regions import Regions, offsets_of, spans
 class Epistate(Model):
     name = "epistate"
     part = "epistates"
-    gives_origins = True
+    gives_origins = gives_intervals = True
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
@@ -48,7 +48,9 @@ class Epistate(Model):
             offsets_of(np.bincount(regions[kept], minlength=stop_region)), sites[kept].astype(np.int32)
         )
         located = slots.locate(rows, self.min_cpgs)
-        return Patterns.independent(located, self.thetas[cpgs[kept]], np.float64).mixed(self.weights)
+        return Patterns.independent(located, self.thetas[cpgs[kept]], np.float64).mixed(
+            self.weights, located.regions
+        )
 
 
 MODELS = (Epistate,)

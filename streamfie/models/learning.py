@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
+from streamfie.fragments import Fragments
 from streamfie.kernels.rates import binomial_logs, carry_on, update_rates
 from streamfie.models.base import EDGE, Block, Model
+from streamfie.models.patterns import Patterns
 from streamfie.models.slots import Slots, place_counts, with_prior
 from streamfie.models.solver import Move
 from streamfie.options import FitOptions
@@ -93,6 +95,23 @@ class LearningModel(Model):
     def place(self, slots: Slots, counts: Counts, regions: Regions) -> tuple[Slots, Counts]:
         """The sites that have rates of their own."""
         return slots, counts
+
+    def information_kept(self, survey: Fragments, proportions: np.ndarray) -> float:
+        located = self.slots.locate(survey, self.min_cpgs)
+        calls = np.bincount(
+            located.codes >> 1, np.repeat(located.counts, np.diff(located.offsets)), len(self.rates)
+        )
+        seen = np.flatnonzero(calls)
+        # The variance that the atlas gives a site's mixed rate, over that which the sample's calls do.
+        looseness = calls[seen] * (
+            (1 / (self.methylated[seen] + self.unmethylated[seen] + 1)) @ proportions**2
+        )
+        return float(np.average(1 / (1 + looseness), weights=calls[seen])) if len(seen) else 1.0
+
+    def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At the atlas's own rates, taking a fragment's calls as independent."""
+        patterns = Patterns.independent(self.slots.locate(rows, self.min_cpgs), self.rates, np.float64)
+        return patterns.rows, patterns.posteriors(proportions)
 
     def sites_of(self, first_region: int, stop_region: int) -> slice:
         return slice(int(self.slots.offsets[first_region]), int(self.slots.offsets[stop_region]))

@@ -8,6 +8,7 @@ import numpy as np
 from streamfie.fragments import Fragments
 from streamfie.models.base import Block, Statistics
 from streamfie.models.celfie import L1Projection
+from streamfie.models.counts import FixedCounts
 from streamfie.models.solver import bounded_maximum
 
 
@@ -45,12 +46,11 @@ class Nnls(L1Projection):
     takes_prior = False
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
-        counts, rates = self.counts_and_rates(samples, first_region, stop_region)
-        depth = counts.methylated[0] + counts.unmethylated[0]
-        seen = depth > 0
-        return NormalEquations.of(
-            rates[seen], counts.methylated[0, seen] / depth[seen], counts.fragments[0], counts.covered[0]
-        )
+        block = super().block(samples, first_region, stop_region)
+        assert isinstance(block, FixedCounts)
+        counts = block.counts
+        (observed,) = counts.methylated / (counts.methylated + counts.unmethylated)
+        return NormalEquations.of(block.rates, observed, counts.fragments[0], counts.covered[0])
 
     def least_squares(self, statistics: Statistics) -> np.ndarray:
         return non_negative(statistics)

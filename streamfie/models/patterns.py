@@ -8,7 +8,7 @@ import numpy as np
 from streamfie.kernels import likelihood as kernels
 from streamfie.kernels.rates import weighted_logs
 from streamfie.models.base import Block, Statistics
-from streamfie.models.slots import Located, count_runs
+from streamfie.models.slots import Located, count_runs, sum_runs
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Patterns(Block):
             log_scale + weighted_logs(located.counts, scales),
         )
 
-    def mixed(self, weights: np.ndarray) -> "Patterns":
-        """Take the columns as states, on which cell types put the weights (regions, states, cell types)."""
+    def mixed(self, weights: np.ndarray, places: np.ndarray) -> "Patterns":
+        """Take the columns as states, on which cell types put the weights (states, cell types) at each row's place."""
         out, scales = np.empty((len(self.counts), weights.shape[2]), np.float32), np.empty(len(self.counts))
-        kernels.mix_states(self.likelihoods, self.regions, weights, np.empty(out.shape[1]), out, scales)
+        kernels.mix_states(self.likelihoods, places, weights, np.empty(out.shape[1]), out, scales)
         return Patterns(
             out, self.counts, self.regions, self.rows, self.log_scale + weighted_logs(self.counts, scales)
         )
@@ -53,6 +53,11 @@ class Patterns(Block):
         """The chance that each row came from each cell type."""
         joint = self.likelihoods[:, : len(proportions)] * proportions
         return joint / joint.sum(axis=1, keepdims=True)
+
+    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
+        likelihoods = self.likelihoods[:, : len(proportions)]
+        scores = likelihoods * (self.counts / (likelihoods @ proportions))[:, None] - self.counts[:, None]
+        return sum_runs(scores, self.regions)
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         n_types, (n_rows, width) = proportions.shape[1], self.likelihoods.shape

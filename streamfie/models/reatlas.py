@@ -27,6 +27,10 @@ class _Block(LearningBlock):
         ]
         return replace(stacked(each), log_prior=self.prior.log_likelihood(rates))
 
+    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
+        assert rates is not None
+        return Patterns.independent(self.samples[0], rates, np.float64).region_scores(proportions, None)
+
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         totals, scratch = np.zeros((2, *rates.shape)), np.empty(rates.shape[1])
         for located, shares in zip(self.samples, proportions, strict=True):
@@ -39,6 +43,7 @@ class _Block(LearningBlock):
 
 class ReAtlas(LearningModel):
     name = "reatlas"
+    gives_origins = True
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> _Block:
         first_code = np.uint32(2 * self.slots.offsets[first_region])

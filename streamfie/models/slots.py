@@ -1,6 +1,7 @@
 """Where an atlas's CpGs lie in a store's regions. Each one is a slot; calls are looked up among them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Slots:
     sites: np.ndarray  # int32
     is_summed: bool = False  # one slot takes all of its region's calls
 
-    @property
+    @cached_property
     def regions(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
@@ -89,3 +90,7 @@ def with_prior(
 def count_runs(regions: np.ndarray) -> int:
     """How many regions these rows, in region order, come from."""
     return int(np.count_nonzero(regions[1:] != regions[:-1])) + (len(regions) > 0)
+
+
+def sum_runs(values: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(values, np.flatnonzero(np.diff(regions, prepend=-1))) if len(regions) else values

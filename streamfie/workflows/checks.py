@@ -1,21 +1,22 @@
 """Where store meets atlas: refuse a sample that would give a plausible result from the wrong reference."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from streamfie.atlas import Atlas
-from streamfie.atlas.summary import marker_rates, pooled_where_missing
+from streamfie.atlas.summary import distinctness_of, marker_rates, pooled_where_missing
 from streamfie.errors import InputError
 from streamfie.fragments import METHYLATED, READS, Fragments
 from streamfie.models.base import Model
 from streamfie.models.slots import place_counts
 from streamfie.models.solver import bounded_maximum
 from streamfie.readers.cpgs import shift_hint
-from streamfie.regions import NO_INDEX, POSITIONS, Regions, find, pack
+from streamfie.regions import NO_INDEX, POSITIONS, Regions, find, pack, spans
 from streamfie.store import Stored
 
-SURVEY_REGIONS, MOST_SURVEY_GROUPS = 300, 8
+SURVEY_REGIONS, MOST_SURVEY_GROUPS = 2500, 8
 LEAST_SITES, LEAST_REGIONS = 10, 20
 # A region with this many fragments shows nearly all of its CpGs.
 DEEP = 8
@@ -45,30 +46,57 @@ class Expectations:
     site_keys: np.ndarray | None  # packed by region, if the atlas has positions
     n_cpgs: np.ndarray | None  # by region, if the atlas says that and no more
     are_markers: bool  # whether regions should begin and end on CpGs, as published markers do
+    class_rule: tuple[int, np.ndarray] | None  # for a UXM table: least calls, and which are of class M
+    needs_every_cpg: bool  # published thetas have no positions
+    distinctness: np.ndarray  # (regions, cell types): squared distance from the usual rate
 
     @staticmethod
     def of(atlas: Atlas, model: Model, regions: Regions, coordinates: str) -> "Expectations":
         keys = n_cpgs = None
-        if model.part == "counts":
-            slots, _ = place_counts(atlas, regions, coordinates)
-            keys = None if slots.is_summed else pack(slots.regions, slots.sites)
-        elif model.part == "epistates" and (states := atlas.epistates):
-            n_cpgs = np.diff(states.offsets)[regions.rows_in(states.markers)]
+        if model.part == "epistates" and (states := atlas.epistates):
+            rows = regions.rows_in(states.markers)
+            n_cpgs = np.diff(states.offsets)[rows] * (rows >= 0)
+            if states.sites is not None:
+                keys = pack(
+                    np.repeat(np.arange(len(rows)), n_cpgs), states.sites[spans(states.offsets[rows], n_cpgs)]
+                )
         elif regions.has_cpg_indices:
             n_cpgs = np.where(regions.start_cpg == NO_INDEX, 0, regions.end_cpg - regions.start_cpg)
+        if keys is None and atlas.counts and not atlas.counts.is_summed and atlas.coordinates == coordinates:
+            slots, _ = place_counts(atlas, regions, coordinates)
+            keys = pack(slots.regions, slots.sites)
         rates = marker_rates(atlas, model.part, regions)
-        are_markers = model.part != "counts" and coordinates == POSITIONS
-        return Expectations(regions, model.used, pooled_where_missing(rates), keys, n_cpgs, are_markers)
+        are_markers = model.part != "counts" and coordinates == POSITIONS and keys is None
+        classes, rates = atlas.classes if model.part == "classes" else None, pooled_where_missing(rates)
+        rule = (classes.min_cpgs, classes.is_m_class[regions.rows_in(classes.markers)]) if classes else None
+        is_unplaced = (
+            model.part == "epistates" and atlas.epistates is not None and atlas.epistates.sites is None
+        )
+        distinctness = distinctness_of(atlas, model.part, regions, rates)
+        return Expectations(
+            regions, model.used, rates, keys, n_cpgs, are_markers, rule, is_unplaced, distinctness
+        )
 
-    def require_match(self, sample: Stored, rows: Fragments) -> None:
+    @cached_property
+    def likeness(self) -> np.ndarray:
+        """(cell types, cell types): how much of a type's error falls on each other type. Rows sum to 1."""
+        rates = self.rates[self.used & ~np.isnan(self.rates[:, 0])]
+        spread = rates - np.median(rates, axis=1, keepdims=True)
+        spread /= np.linalg.norm(spread, axis=0) + 1e-12
+        overlap = np.maximum(spread.T @ spread, 0.01) ** 2 * (1 - np.eye(rates.shape[1]))
+        return overlap / (overlap.sum(axis=1, keepdims=True) + 1e-12)
+
+    def require_match(self, sample: Stored, rows: Fragments, has_unknowns: bool) -> None:
         """`rows` is the sample's survey."""
-        self._check_coverage(sample)
         called = rows.take(np.flatnonzero((rows.counts > 0) & self.used[rows.groups]))
         if self.site_keys is not None:
             self._check_sites(called, self.site_keys)
-        elif self.are_markers and sample.receipt.kind == READS:
-            self._check_edges(rows)
-        self._check_chemistry(called)
+        else:
+            self._check_coverage(sample)
+            if self.are_markers and sample.receipt.kind == READS:
+                self._check_edges(rows)
+        if not has_unknowns:  # an unknown cell type may well be the opposite of the known ones
+            self._check_chemistry(called)
 
     def _check_coverage(self, sample: Stored) -> None:
         receipt = sample.receipt
@@ -100,7 +128,7 @@ class Expectations:
         )
         crossed = int(np.count_nonzero(np.cumsum(depth)))
         fewer = min(len(keys), int(np.isin(site_keys >> 32, called.groups).sum()))
-        if (crossed >= LEAST_SITES and matched < 0.6 * crossed) or (
+        if (crossed >= LEAST_SITES and matched < 0.6 * min(crossed, len(keys))) or (
             fewer >= 5 * LEAST_SITES and matched < 0.05 * fewer
         ):
             raise InputError(
@@ -115,6 +143,10 @@ class Expectations:
         known = known.take(self.used[known.groups] & (depth[known.groups] >= DEEP))
         first, last = known.sites[known.offsets[:-1]], known.sites[known.offsets[1:] - 1]
         return known, first - self.regions.start[known.groups], self.regions.end[known.groups] - last
+
+    def begins_on_cpgs(self, rows: Fragments) -> bool:
+        known, before, _ = self._edges(rows)
+        return len(known) < LEAST_REGIONS or bool(np.mean(before <= 1) > 0.2)
 
     def _check_edges(self, rows: Fragments) -> None:
         known, before, after = self._edges(rows)

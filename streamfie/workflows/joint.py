@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
-from streamfie.cluster import Workers
+from streamfie.cluster import Failure, Workers
 from streamfie.errors import InputError
 from streamfie.models.learning import LearningModel
 from streamfie.models.solver import Ascent, Move, normalised
@@ -15,11 +15,12 @@ from streamfie.results import Estimate
 from streamfie.store import Stored
 from streamfie.workflows import tiles
 from streamfie.workflows.checkpoint import Checkpoint
-from streamfie.workflows.estimate import Fitting, check_sample, no_calls
+from streamfie.workflows.estimate import Fitting, checked_survey, no_calls
 
 MAX_SAMPLES = 5000
 # Each random start gets this many rounds; the best then goes on alone.
 TRIAL_ROUNDS = 25
+LOOSE_SHARE = 0.02
 
 
 def estimate_jointly(
@@ -32,15 +33,12 @@ def estimate_jointly(
             f"A joint fit takes at most {MAX_SAMPLES:,} samples, not {len(samples):,}. Learn the atlas from a "
             "store of fewer, then fit all of them with its fitted_atlas.tsv."
         )
-    failed = {
-        s.receipt.sample: outcome.message
-        for s, outcome in workers.each(check_sample, samples, fitting)
-        if outcome
-    }
+    diagnosed = {sample.receipt.sample: outcome for sample, outcome in workers.each(_flags, samples, fitting)}
+    failed = {name: outcome.message for name, outcome in diagnosed.items() if isinstance(outcome, Failure)}
     while samples := [sample for sample in samples if sample.receipt.sample not in failed]:
         plans = tiles.plan_tiles(samples, tiles.joint_spans(samples, model), workers)
         problem = tiles.LearningProblem(workers, plans, workers.share(model))
-        best = fitting.ascent(problem, Move(fitting.uniform(len(samples))))
+        best = fitting.ascent(problem, Move(model.uniform(len(samples))))
         if not (empty := list(itertools.compress(samples, best.statistics.weight == 0))):
             break
         failed |= {sample.receipt.sample: str(no_calls(fitting)) for sample in empty}
@@ -54,8 +52,23 @@ def estimate_jointly(
     for _ in track(rounds, None, "Fitting jointly", "round"):
         checkpoint.offer(best)
         best.step()
-    estimates, atlas = _conclude(samples, best, model, fitting)
+    estimates, atlas = _conclude(samples, best, model, fitting, diagnosed)
     return failures + estimates, atlas
+
+
+def _flags(sample: Stored, fitting: Fitting) -> list[str]:
+    return fitting.diagnose(sample, checked_survey(sample, fitting), sample.receipt.regions_covered)[0]
+
+
+def _loose_unknowns(shares: np.ndarray, model: LearningModel) -> list[str]:
+    """An unknown that absorbs some of the known types fits as well as a pure one, so no cohort pins its share."""
+    known, flags = len(model.cell_types) - model.unknowns, []
+    for column in range(known, len(model.cell_types)):
+        if (share := shares[column]) > LOOSE_SHARE:
+            flags.append(
+                f"the share of {model.cell_types[column]} is loose: its {share:.0%} may include known cell types"
+            )
+    return flags
 
 
 def _best_start(best: Ascent, problem: tiles.LearningProblem, fitting: Fitting) -> Ascent:
@@ -76,16 +89,27 @@ def _best_start(best: Ascent, problem: tiles.LearningProblem, fitting: Fitting) 
 
 
 def _conclude(
-    samples: Sequence[Stored], ascent: Ascent, model: LearningModel, fitting: Fitting
+    samples: Sequence[Stored],
+    ascent: Ascent,
+    model: LearningModel,
+    fitting: Fitting,
+    flags: dict[str, list[str]],
 ) -> tuple[list[Estimate], Atlas]:
     assert isinstance(ascent.problem, tiles.LearningProblem)
     known = len(model.cell_types) - model.unknowns
     by_share = known + np.argsort(-ascent.proportions[:, known:].mean(axis=0), kind="stable")
     order = np.concatenate([np.arange(known), by_share])
     methylated, depth = ascent.problem.fitted_counts(ascent.proportions)[:, :, order]
+    loose = [_loose_unknowns(shares, model) for shares in ascent.proportions[:, order]]
     estimates = [
         fitting.estimate(
-            sample, ascent.proportions[row, order], ascent.statistics, row, ascent.rounds, ascent.converged
+            sample,
+            ascent.proportions[row, order],
+            ascent.statistics,
+            row,
+            ascent.rounds,
+            ascent.converged,
+            [*flags[sample.receipt.sample], *loose[row]],
         )
         for row, sample in enumerate(samples)
     ]

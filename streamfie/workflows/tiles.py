@@ -8,7 +8,7 @@ import copy
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -118,22 +118,33 @@ def e_step(tile: Tile, move: Move) -> list[Statistics]:
     return [block.statistics(move.proportions, None, move.curvature) for block in tile.blocks()]
 
 
+def _scatter(tile: Tile, shard: "Shard | None", proportions: np.ndarray) -> list[np.ndarray]:
+    rates = (own.present for own in shard.rates) if shard else itertools.repeat(None)
+    scores = (block.region_scores(proportions, own) for block, own in zip(tile.blocks(), rates, strict=False))
+    return [values.T @ values for values in scores]
+
+
 class TiledProblem:
     def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
         self.workers = workers
         self.tiles = workers.start(Tile, plans, [model] * len(plans))
+        self.shards: list[Handle] = [None] * len(plans)  # the rates of models that re-estimate them
 
     def over_blocks(self, handles: list[Handle]) -> list[Any]:
         return [block for tile in self.workers.gather(handles) for block in tile]
 
-    def each_tile(self, function: Callable[..., Any], *same: Any) -> list[Handle]:
-        return self.workers.start(function, self.tiles, *([value] * len(self.tiles) for value in same))
-
     def evaluate(self, move: Move) -> Statistics:
-        return functools.reduce(operator.add, self.over_blocks(self.each_tile(e_step, move)))
+        return functools.reduce(
+            operator.add, self.over_blocks(self.workers.start(e_step, self.tiles, [move] * len(self.tiles)))
+        )
 
     def accept(self) -> None:
         pass
+
+    def scatter(self, proportions: np.ndarray) -> np.ndarray:
+        """Σ s sᵀ over the regions' scores."""
+        handles = self.workers.start(_scatter, self.tiles, self.shards, [proportions] * len(self.tiles))
+        return functools.reduce(operator.add, self.over_blocks(handles))
 
 
 @dataclass(frozen=True)
@@ -171,7 +182,6 @@ class LearningProblem(TiledProblem):
 
     def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
         super().__init__(workers, plans, model)
-        self.shards: list[Handle] = [None] * len(plans)
         self.trial, self.blocks_per_tile = self.shards, [len(plan.spans) for plan in plans]
 
     def restarted(self) -> "LearningProblem":

@@ -1,0 +1,81 @@
+"""The default for atlases with counts: for each sample, the published model whose assumptions it meets.
+
+ReAtlas gains from whole fragments, but is biased when their calls are correlated within a cell type.
+CelFiE takes calls one by one, which no correlation can bias. Both allow for the atlas's own error,
+and CelFiE is given a column for conversion errors that the atlas's samples did not have.
+"""
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.fragments import Fragments
+from streamfie.models.base import Model
+from streamfie.models.celfie import Celfie
+from streamfie.models.counts import FixedCounts, SiteCounts
+from streamfie.models.reatlas import ReAtlas
+from streamfie.models.slots import Located
+from streamfie.models.solver import quick_fit
+from streamfie.options import FitOptions
+from streamfie.regions import Regions, offsets_of, spans
+
+# Calls count as correlated when the excess is this many standard errors, and not trivially small.
+LEAST_Z, LEAST_EXCESS = 2.0, 0.005
+# With fewer cell types, an even mixture of them looks just like noise.
+LEAST_TYPES_FOR_NOISE = 5
+NOISE_DEPTH = 1000.0
+MOST_NOISE_FOR_FRAGMENTS = 0.01
+
+
+class CelfieAuto(Celfie):
+    name = "celfie-auto"
+    gives_origins = gives_intervals = True
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        super().__init__(atlas, regions, coordinates, options)
+        is_plain = self.slots.is_summed or options.is_joint
+        self.by_fragment = None if is_plain else ReAtlas(atlas, regions, coordinates, options)
+        if len(self.cell_types) >= LEAST_TYPES_FOR_NOISE and not options.is_joint:
+            # Calls flipped at rate e look like a share of 2e from a cell type that is half methylated.
+            self.hidden = 1
+            self.methylated, self.unmethylated, self.rates = (
+                np.pad(values, ((0, 0), (0, 1)), constant_values=value)
+                for values, value in (
+                    (self.methylated, NOISE_DEPTH),
+                    (self.unmethylated, NOISE_DEPTH),
+                    (self.rates, 0.5),
+                )
+            )
+
+    def for_sample(self, survey: Fragments) -> Model:
+        located = self.slots.locate(survey, self.min_cpgs)
+        if self.by_fragment is None or len(located.codes) == len(located.rows):
+            return self
+        counts = SiteCounts.of([survey], self.slots, 0, len(self.used), self.min_cpgs)
+        shares = quick_fit(FixedCounts.of(counts, self.rates, self.slots, 0), self.rates.shape[1])
+        is_noisy = shares[len(self.cell_types) :].sum() > MOST_NOISE_FOR_FRAGMENTS
+        return self if is_noisy or self._are_correlated(located, shares) else self.by_fragment
+
+    def _are_correlated(self, rows: Located, shares: np.ndarray) -> bool:
+        """Compare the products of residuals within fragments with what the mixing of cell types alone gives."""
+        rate, calls = (self.rates @ shares)[rows.codes >> 1], np.diff(rows.offsets)
+
+        def pairs(values: np.ndarray) -> np.ndarray:
+            sums, squares = (np.diff(np.append(0, np.cumsum(v))[rows.offsets]) for v in (values, values**2))
+            return np.bincount(rows.regions, rows.counts * (sums**2 - squares), len(self.used))
+
+        observed, most = pairs((rows.codes & 1) - rate), pairs(np.sqrt(rate * (1 - rate))).sum()
+        n_pairs = np.bincount(rows.regions, rows.counts * calls * (calls - 1), len(self.used))
+        regions = np.flatnonzero(n_pairs)
+        excess = observed[regions] - n_pairs[regions] * self._covariances(regions, shares)
+        return bool(excess.sum() > max(LEAST_Z * np.linalg.norm(excess - excess.mean()), LEAST_EXCESS * most))
+
+    def _covariances(self, regions: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The mean covariance over cell types of the rates at two different CpGs of each region."""
+        lengths = np.diff(self.slots.offsets)[regions]
+        rates, starts = self.rates[spans(self.slots.offsets[regions], lengths)], offsets_of(lengths)[:-1]
+        spread = rates - (rates @ shares)[:, None]
+        cross = np.add.reduceat(spread, starts) ** 2 @ shares - np.add.reduceat(spread**2 @ shares, starts)
+        return cross / np.maximum(lengths * (lengths - 1), 1)
+
+
+MODELS = (CelfieAuto,)
