@@ -13,6 +13,7 @@ from streamfie.options import (
     Config,
     FitOptions,
     MarkerOptions,
+    MixOptions,
     ReadOptions,
     SimulationOptions,
     Slurm,
@@ -30,9 +31,10 @@ if TYPE_CHECKING:
     from streamfie.workflows.evaluate import evaluate
     from streamfie.workflows.fit import fit
     from streamfie.workflows.ingest import ingest
+    from streamfie.workflows.inspection import origin, residuals
     from streamfie.workflows.markers import select_markers
+    from streamfie.workflows.mix import mix
     from streamfie.workflows.nightly import run
-    from streamfie.workflows.origin import origin
     from streamfie.workflows.simulate import simulate
 
 _HOMES = {
@@ -46,9 +48,10 @@ _HOMES = {
     "workflows.evaluate": ("evaluate",),
     "workflows.fit": ("fit",),
     "workflows.ingest": ("ingest",),
+    "workflows.inspection": ("origin", "residuals"),
     "workflows.markers": ("select_markers",),
+    "workflows.mix": ("mix",),
     "workflows.nightly": ("run",),
-    "workflows.origin": ("origin",),
     "workflows.simulate": ("simulate",),
 }
 

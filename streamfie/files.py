@@ -168,12 +168,21 @@ def modified(path: str) -> float:
     return remote.HttpFile(path).modified if is_http(path) else os.stat(path).st_mtime
 
 
-def stamp(path: str) -> str:
-    """Changes when the file does: its size, its time and both of its ends, without reading it all."""
+def _ends(file: pa.NativeFile) -> str:
+    size = file.size()
+    return digest(size, file.read_at(PROBE_BYTES, 0), file.read_at(PROBE_BYTES, max(size - PROBE_BYTES, 0)))
+
+
+def probe(path: str) -> str:
+    """A fingerprint of a file's size and both of its ends, without reading it all."""
     with open_input(path) as file:
-        size = file.size()
-        ends = file.read_at(PROBE_BYTES, 0) + file.read_at(PROBE_BYTES, max(size - PROBE_BYTES, 0))
-        return digest(size, (file.version, file.modified) if is_http(path) else modified(path), ends)
+        return _ends(file)
+
+
+def stamp(path: str) -> str:
+    """The same with its time, so that it changes whenever the file does."""
+    with open_input(path) as file:
+        return digest(_ends(file), (file.version, file.modified) if is_http(path) else modified(path))
 
 
 def digest(*parts: Any) -> str:

@@ -237,3 +237,19 @@ class SimulationOptions(Options):
     conversion_error: float = option(0.0, "Chance that a call is flipped.", "X", least=0, most=0.5)
     missing_share: float = option(0.0, "Share of a cell type that the atlas lacks.", "X", least=0, most=1)
     seed: int = option(0, "Seed.", "N", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixOptions(Options):
+    """In-silico mixtures."""
+
+    mixtures: int = option(10, "Mixtures to draw.", "N", least=1, most=100_000)
+    mixture: str = option("sparse", "How the proportions are drawn.", choices=MIXTURES)
+    depth: float | None = option(
+        None,
+        "Calls for each CpG. [default: as deep as needs no fragment twice]",
+        "X",
+        least=0.001,
+        most=10_000,
+    )
+    seed: int = option(0, "Seed.", "N", least=0)

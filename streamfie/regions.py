@@ -217,6 +217,8 @@ def _cpg_indices(table: Table, start: np.ndarray, end: np.ndarray) -> tuple[np.n
     in_step = (np.diff(start_cpg[known][order])[same_contig] >= 0).all() and len(
         set(start_cpg[known])
     ) * 2 > len(cpgs)
+    apart = same_contig & (start[known][order][1:] > end[known][order][:-1])
+    in_step = in_step and (start_cpg[known][order][1:] >= end_cpg[known][order][:-1])[apart].all()
     fits = (cpgs > 0).all() and (cpgs <= (end - start)[known] // 2 + 1).all() and (start_cpg[known] > 0).all()
     return (start_cpg, end_cpg) if known.any() and in_step and fits else ()
 

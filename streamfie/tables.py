@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,12 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*")
 def has_coordinate(fields: Sequence[str]) -> bool:
     """Whether a row of a genomic table holds data. Generous, so that a bad first row is no title."""
     return any(_NUMBER.fullmatch(field) for field in fields[1:3])
+
+
+def _has_coordinate_under(header: Sequence[str], fields: Sequence[str]) -> bool:
+    """The same where a header says which columns are the start and end."""
+    own = [field for name, field in zip(header, fields, strict=False) if plain_name(name) in ("start", "end")]
+    return has_coordinate(["", *own])
 
 
 def plain_name(name: str) -> str:
@@ -197,7 +203,8 @@ def sniff(
     ]
     for separator in SEPARATORS:
         rows = [_split(line, separator) for line in lines]
-        marks = is_header or has_coordinate
+        named = next((row for row in rows[:50] if {"start", "end"} <= set(map(plain_name, row))), None)
+        marks = is_header or (partial(_has_coordinate_under, named) if named else has_coordinate)
         first = next((i for i in kept if len(rows[i]) >= least_columns and marks(rows[i])), None)
         if first is None:
             continue
@@ -207,7 +214,9 @@ def sniff(
             first = next(i for i in kept if marks(rows[i]))  # a row that is cut short is no title
             width = len(_without_empty_end(rows[first]))
             above = [row for row in map(_without_empty_end, rows[:first]) if _may_head(row, width)]
-            header = above[-1] if above else ()
+            header = (
+                _without_empty_end(named) if named and named in rows[:first] else above[-1] if above else ()
+            )
         body = tuple(rows[i] for i in kept if i >= first)
         return Layout(path, separator, header, first + 1, body)
     if not any(line.strip() for line in lines):

@@ -38,6 +38,7 @@ def scheduler():
         ("--model", "celfie-ish"),
         ("--model", "reatlas"),
         ("--model", "nnls"),
+        (),
         ("--model", "celfie", "--unknowns", 1, "--max-rounds", 4, "--restarts", 2),
     ],
 )
@@ -62,7 +63,7 @@ def test_tables_are_equal_everywhere(cohort, many_blocks, scheduler, tmp_path, r
     assert fit("dask", "--scheduler", scheduler) == alone
 
     plans, plan_tiles = [], tiles.plan_tiles
-    monkeypatch.setattr(tiles, "RESIDENT_SHARE", 2e-6 if "nnls" in model else 2e-5)
+    monkeypatch.setattr(tiles, "RESIDENT_SHARE", 2e-5)
     monkeypatch.setattr(tiles, "plan_tiles", lambda *a: plans.append(plan_tiles(*a)) or plans[-1])
     assert fit("tiled", "--workers", 2) == alone
     assert len(plans[0]) > 4 and {plan.is_resident for plan in plans[0]} == {True, False}

@@ -162,6 +162,11 @@ def xm_calls(path):
                         and not record.has_tag("AS")
                         and not record.has_tag("MC")
                     )
+                    is_behind |= (
+                        record.has_tag("AS")
+                        and not record.is_reverse
+                        and record.reference_start < record.next_reference_start <= position
+                    )
                     if not (record.is_paired and record.is_read2 and (key in calls or is_behind)):
                         calls[key] = "C" if letter == "Z" else "T"
     return Counter((key[2], call) for key, call in calls.items())
@@ -322,4 +327,20 @@ def test_files_that_need_a_reference_say_so(shared, tmp_path, run, name):
     assert (
         "--cpgs or --fasta"
         in run("ingest", shared / name, "--regions", regions, "--store", tmp_path, status=1).err
+    )
+
+
+def test_a_coverage_file_of_all_contexts(shared, read, tmp_path):
+    folder = shared / "aligners"
+    regions, report = (
+        contigs_of(folder / "dragen-pe-unsort-xg.bam", tmp_path),
+        folder / "dragen-pe.CX_report.txt.gz",
+    )
+    rows = [
+        [name, at, at, 100 * int(m) / (int(m) + int(u)), m, u]
+        for name, at, _, m, u, *_ in lines(report)
+        if int(m) + int(u)
+    ]
+    assert read(write(tmp_path / "a.cov", rows), regions, fasta=folder / "reference.fasta.gz") == read(
+        report, regions
     )

@@ -440,3 +440,61 @@ def test_variants_mask_the_cpgs_that_they_break(job, tmp_path):
     sheet = write(tmp_path / "sheet.tsv", [["a", reads.name, vcf]], ["sample", "path", "snps"])
     assert kept("--samples", sheet, "--common-snps", bed) == (120, 140, 150, 180)
     assert set(sites) - set(kept(reads, "--snps", bed)) == {160}
+
+
+def test_an_atlas_as_regions_whatever_its_other_columns(job, cohort, tmp_path):
+    header, *rows = lines(cohort / "atlas.tsv")
+    expected = job(regions=cohort / "atlas.tsv")
+    renamed = [name.replace("_METH", "_M").replace("_COV", "_N") for name in header]
+    for names, cells in (
+        ([*header, "gene"], [[*row, "TP53"] for row in rows]),
+        (renamed, rows),
+        (header[3:] + header[:3], [r[3:] + r[:3] for r in rows]),
+    ):
+        atlas = write(tmp_path / "a.tsv", cells, names)
+        assert job(regions=atlas, atlas=atlas) == expected
+
+
+def test_another_file_of_the_same_name_replaces_nothing(cohort, tmp_path, run):
+    usual = ("--regions", cohort / "regions.bed", "--store", tmp_path / "store")
+    run("ingest", cohort / "reads/sample1.epiread.gz", *usual)
+    run("ingest", shutil.copy(cohort / "reads/sample1.epiread.gz", tmp_path), *usual)
+    (tmp_path / "later").mkdir()
+    other = shutil.copy(cohort / "reads/sample2.epiread.gz", tmp_path / "later/sample1.epiread.gz")
+    assert "store remove" in run("ingest", other, *usual, status=1).err
+    assert stored(tmp_path / "store") == stored(cohort / "store", "sample1")
+
+
+def test_tables_that_hold_something_else(job, cohort, tmp_path):
+    header, *rows = lines(cohort / "atlas.tsv")
+    fractions = [
+        [*row[:3], *(v for m, d in zip(row[3::2], row[4::2], strict=True) for v in (int(m) / int(d), d))]
+        for row in rows
+    ]
+    assert "look like fractions" in job(atlas=write(tmp_path / "a.tsv", fractions, header), fit=1)
+    two = write(
+        tmp_path / "lambdas.txt",
+        [[*row[:3] * 2, 0.1, 0.9] for row in lines(cohort / "regions.bed")],
+        [*header[:3] * 2, "a", "b"],
+    )
+    assert "--thetas" in job(atlas=two, fit=1)
+    counts = write(
+        tmp_path / "c.bed", [[*row[:3], 1, 4] for row in rows], ["chr", "start", "end", "meth", "depth"]
+    )
+    assert "seems to hold counts" in job(counts, "--cpgs", cohort / "cpgs.bed", ingest=1, fit=None)
+
+
+def test_sparse_calls_and_numbered_names_raise_no_false_alarm(job, cohort, rows, saved, tmp_path):
+    gapped = [
+        [*row[:7], row[7][0] + "." * (len(row[7]) - 2) + row[7][-1], *row[8:]]
+        for row in rows[::25]
+        if len(row[7]) > 4
+    ]
+    assert job(saved(gapped))
+    bed5 = write(
+        tmp_path / "r.bed",
+        [[*row[:3], number + 1, 500] for number, row in enumerate(lines(cohort / "regions.bed"))],
+    )
+    assert streamfie.atlas.loading.read_regions(bed5).start.tolist() == [
+        int(row[1]) for row in lines(cohort / "regions.bed")
+    ]

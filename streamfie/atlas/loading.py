@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from streamfie import files, regions, tables
-from streamfie.atlas import MAX_CELL_TYPES, Atlas, pairs, parquet, published
+from streamfie.atlas import MAX_CELL_TYPES, Atlas, parquet, published
 from streamfie.errors import InputError
 from streamfie.regions import Regions
 
@@ -44,11 +44,7 @@ def read_regions(source: files.PathLike) -> Regions:
     found, _ = regions.from_table(
         tables.read(replace(layout, text_columns=coordinates[:1], only_columns=only, is_ragged=True))
     )
-    if (
-        pairs.has_roles(layout.header[3:])
-        and pairs.has_single_cpgs(layout)
-        and pairs.second_coordinates(layout) is None
-    ):
+    if published.is_per_cpg_atlas(layout):
         found = published.markers_of_cpgs(found)
     if len(found) > MAX_REGIONS:
         raise InputError(

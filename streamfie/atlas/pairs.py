@@ -22,7 +22,7 @@ Pairs = dict[str, tuple[int, int]]
 
 def second_coordinates(layout: Layout) -> int | None:
     """The column where a table gives contig, start and end once more."""
-    for column in range(3, layout.width - 2):
+    for column in range(max(regions.coordinate_columns(layout)) + 1, layout.width - 2):
         name = tables.plain_name(layout.header[column]) if layout.header else ""
         repeats = all(row[column : column + 3] == row[:3] for row in layout.rows)
         if name.rstrip("0123456789") in CONTIG_HEADERS or (repeats and layout.rows):
@@ -36,8 +36,13 @@ def has_roles(names: Sequence[str]) -> bool:
 
 def has_single_cpgs(layout: Layout) -> bool:
     """Whether the first rows are CpGs, and not windows."""
-    places = ([re.sub(r"\D", "", re.sub(r"\.0*$", "", cell)) for cell in row[1:3]] for row in layout.rows)
-    return all(int(end) - int(start) <= 2 for start, end in places if start and end)
+    _, start, end = regions.coordinate_columns(layout)
+    places = (
+        [re.sub(r"\D", "", re.sub(r"\.0*$", "", cell)) for cell in (row[start], row[end])]
+        for row in layout.rows
+        if len(row) > max(start, end)
+    )
+    return all(int(last) - int(first) <= 2 for first, last in places if first and last)
 
 
 def without_notes(layout: Layout, columns: Sequence[int]) -> list[int]:
@@ -123,6 +128,10 @@ def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs)
     table = tables.read(replace(layout, text_columns=coordinates[:1], only_columns=wanted))
     loci, places = regions.from_table(table, coordinates)
     counts = Counts(loci, *(by_region(table, loci, places, values) for values in all_values(table, pairs)))
+    if counts.methylated.max() <= 1 and (counts.methylated % 1).any() and np.median(counts.depth) >= 5:
+        raise InputError(
+            f"{layout.path}: no methylated count is above 1, so these look like fractions. Multiply them by the depths."
+        )
     is_cpg = (loci.end - loci.start <= 2)[places]
     table.require(
         is_cpg | counts.is_summed,

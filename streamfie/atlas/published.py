@@ -18,6 +18,7 @@ UXM_HEADERS = ("startcpg", "endcpg", "target", "name", "direction")
 MARKER_GAP = 1000
 # At its markers most cell types are methylated: U fractions are mostly low, and lambdas high.
 MOST_MEAN_U_FRACTION = 0.6
+_U_TABLE_NAME = re.compile(r"(?<![a-z])(u|uxm)(?![a-z])")
 
 
 def read(path: str, thetas: str | None) -> Atlas:
@@ -38,6 +39,22 @@ def read(path: str, thetas: str | None) -> Atlas:
     if layout.column("direction") is not None and layout.column("tgmean") is None:
         return _uxm(layout)
     return _counts(layout, second)
+
+
+def is_per_cpg_atlas(layout: Layout) -> bool:
+    if not layout.header or pairs.second_coordinates(layout) or not pairs.has_single_cpgs(layout):
+        return False
+    try:
+        return (
+            len(
+                pairs.find_pairs(
+                    layout, [c for c in range(layout.width) if c not in regions.coordinate_columns(layout)]
+                )
+            )
+            > 1
+        )
+    except InputError:
+        return False
 
 
 def markers_of_cpgs(loci: Regions) -> Regions:
@@ -74,9 +91,7 @@ def _fractions(
 def holds_lambdas(path: str) -> bool:
     """Among tables that come with thetas: whether this is the one that they belong to."""
     layout = tables.sniff(path, 4, what="an atlas")
-    return pairs.second_coordinates(layout) == 3 and not re.search(
-        "percent_u|u_atlas", os.path.basename(path).lower()
-    )
+    return pairs.second_coordinates(layout) == 3 and not _U_TABLE_NAME.search(os.path.basename(path).lower())
 
 
 def read_depths(path: str, classes: Classes) -> np.ndarray:
@@ -98,11 +113,12 @@ def _least_cpgs(path: str) -> int:
 
 def _percent_u(layout: Layout) -> Atlas:
     names, _, markers, _, fractions = _fractions(layout, list(range(6, layout.width)))
-    known = fractions[~np.isnan(fractions)]
-    if len(known) and known.mean() > MOST_MEAN_U_FRACTION:
+    name, known = os.path.basename(layout.path).lower(), fractions[~np.isnan(fractions)]
+    is_doubtful = len(known) and known.mean() > MOST_MEAN_U_FRACTION and not _U_TABLE_NAME.search(name)
+    if is_doubtful or "lambda" in name:
         raise InputError(
-            f"{layout.path}: its values average {known.mean():.2f}, too high for U fractions. "
-            "If it is an Epistate lambdas table, give its thetas with --thetas."
+            f"{layout.path} looks like an Epistate lambdas table, by its {'high values' if is_doubtful else 'name'}. "
+            "Give its thetas with --thetas; or, if it holds U fractions, put percent_u in its name."
         )
     classes = Classes(
         markers, fractions, np.zeros(len(markers), bool), np.full(len(markers), ""), _least_cpgs(layout.path)

@@ -9,7 +9,7 @@ import click
 import streamfie
 from streamfie.cli import show
 from streamfie.cli.flags import path, with_options
-from streamfie.options import Compute, SimulationOptions
+from streamfie.options import Compute, MixOptions, ReadOptions, SimulationOptions
 from streamfie.progress import log
 
 
@@ -31,8 +31,6 @@ def demo(folder: str, compute: Compute) -> None:
         os.path.join(folder, name)
         for name in ("samples.tsv", "regions.bed", "atlas.tsv", "truth.tsv", "store", "results")
     )
-    if os.path.isdir(folder) and os.listdir(folder) and not os.path.exists(truth):
-        raise click.UsageError(f"{folder} holds other files. Name a new folder.")
     streamfie.simulate(folder, compute=compute)
     streamfie.ingest(samples=sheet, regions=regions, store=store, compute=compute)
     results = streamfie.fit(store=store, atlas=atlas, out=out, compute=compute)
@@ -43,10 +41,13 @@ def demo(folder: str, compute: Compute) -> None:
             for row in csv.DictReader(file, delimiter="\t")
             if row["sample"] == first.sample
         ]
-    rows = zip(results.run.cell_types, first.proportion, shares, strict=True)
+    rows = zip(results.run.cell_types, first.proportion, first.ci_low, first.ci_high, shares, strict=True)
     show.table(
-        [first.sample, "estimate", "truth"],
-        [(name, f"{share:.4f}", f"{true:.4f}") for name, share, true in rows],
+        [first.sample, "estimate", "95% interval", "truth"],
+        [
+            (name, f"{share:.4f}", f"{low:.4f}-{high:.4f}", f"{true:.4f}")
+            for name, share, low, high, true in rows
+        ],
     )
     log.info("All %d samples are in %s", len(results.fitted), out)
 
@@ -74,4 +75,27 @@ def origin(results: str, sample: str) -> None:
         click.echo(text.decode(), nl=False)
 
 
-COMMANDS = (simulate, demo, evaluate, origin)
+@click.command()
+@click.argument("results", metavar="RESULTS_DIR")
+@click.argument("sample")
+@with_options()
+def residuals(results: str, sample: str) -> None:
+    """Print a fitted sample's markers, each with its observed and predicted methylation."""
+    for text in streamfie.residuals(results, sample):
+        click.echo(text.decode(), nl=False)
+
+
+@click.command()
+@path("--labelled", "Merged epireads with the cell type in column 11.", "FILE", required=False)
+@path("--samples", "Or a sheet of pure samples: sample, path and cell_type.", "SHEET", required=False)
+@path("--regions", "BED file, marker table or atlas.", "FILE")
+@path("--proportions", "Mix in these shares, given as a truth table, and draw none.", "FILE", required=False)
+@path("--out", "Folder for the cohort.", "DIR")
+@with_options(options=MixOptions, reading=ReadOptions)
+def mix(**given: Any) -> None:
+    """Draw mixtures of known make-up from real fragments."""
+    streamfie.mix(**given)
+    log.info("Wrote samples.tsv, reads/ and truth.tsv to %s", given["out"])
+
+
+COMMANDS = (simulate, demo, mix, evaluate, origin, residuals)

@@ -1,6 +1,7 @@
 """Per-CpG count tables: Bismark, MethylDackel, BISCUIT and bedMethyl."""
 
 import os
+import re
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,8 +18,8 @@ from streamfie.regions import LOW_BITS, find, pack
 from streamfie.tables import Layout, Table
 
 LEAST_SHARE_ON_LIST = 0.75
-# With fewer rows, a lack of neighbours does not show that the strands were merged.
-ROWS_TO_SHOW_ONE_STRAND = 200
+# Only if this many reads fall on CpGs already seen does a lack of neighbours show that strands were merged.
+READS_TO_SHOW_ONE_STRAND = 200
 ROWS_PER_BATCH = 10_000
 
 
@@ -108,6 +109,17 @@ def _biscuit(table: Table) -> Rows:
     spare = [cell for cell in table.layout.rows[0][column + 2 :] if cell and ":" not in cell]
     if len(spare) > 1:
         raise table.error(0, "the file has columns for several samples. Write one file for each.")
+    if (
+        not spare
+        and table.layout.header
+        and re.search("meth|count|num", table.layout.header[column].lower())
+        and not any("." in r[column] or "," in r[column] for r in table.layout.rows)
+    ):
+        raise table.error(
+            0,
+            f"column {column + 1} seems to hold counts, where BISCUIT has a fraction. "
+            "Save percent, methylated, unmethylated.",
+        )
     counts = _percent_and_counts(table, column) if spare else _fraction_and_depth(table, column, column + 1)
     if has_context:
         return Rows(start - _among(table, 3, "G".__eq__), *counts, is_cpg=_among(table, 5, "CG".__eq__))
@@ -187,25 +199,31 @@ def _read(source: Source, decode: Callable[[Table], Rows]) -> Iterator[Fragments
 
 def _fragments(source: Source, held: list[tuple[np.ndarray, ...]], like: Rows) -> Fragments:
     keys, methylated, unmethylated = map(np.concatenate, zip(*held, strict=True))
-    keys, kept = _on_cpgs(source, keys, cpgs.given(source), like.may_be_g, like.may_be_other)
+    keys, kept = _on_cpgs(
+        source, keys, methylated.sum() + unmethylated.sum(), like.may_be_g, like.may_be_other
+    )
     source.account.dropped["not on the CpG list"] += int((~kept).sum())
     return Fragments.of_counts(keys[kept] >> 32, keys[kept] & LOW_BITS, methylated[kept], unmethylated[kept])
 
 
 def _on_cpgs(
-    source: Source, keys: np.ndarray, listed: cpgs.CpGs | None, may_be_g: bool, may_be_other: bool
+    source: Source, keys: np.ndarray, reads: float, may_be_g: bool, may_be_other: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The keys moved to their CpG's C, and which of them are CpGs at all."""
-    distinct = np.unique(keys)
+    distinct, listed = np.unique(keys), cpgs.given(source)
     has_neighbours = cpgs.are_adjacent(distinct)
     if listed is None:
-        shows_one_strand = len(distinct) >= ROWS_TO_SHOW_ONE_STRAND and (np.diff(distinct) > 1).all()
+        shows_one_strand = reads >= READS_TO_SHOW_ONE_STRAND + len(distinct) and (np.diff(distinct) > 1).all()
         if has_neighbours or (may_be_g and len(distinct) and not shows_one_strand):
             cpgs.required(source, "its rows do not say which strand or context they are")
         return keys, np.ones(len(keys), bool)
     moved = keys - (may_be_g & (find(listed.keys, keys - 1) >= 0))
     kept = find(listed.keys, moved) >= 0
-    lists_every_c = may_be_other and has_neighbours
+    # A file of all contexts has far more rows than there are CpGs, and yet has most of the CpGs that it spans.
+    first, stop = np.searchsorted(listed.keys, [distinct[:-1], distinct[1:]]) if len(distinct) else (0, 0)
+    spanned = int(np.sum((stop - first) * (np.diff(distinct) < 20)))
+    has_most_cpgs = len(np.unique(moved[kept])) > 0.9 * spanned > 0
+    lists_every_c = has_neighbours and (may_be_other or (has_most_cpgs and kept.mean() < 0.4))
     if len(distinct) >= cpgs.LEAST_EVIDENCE and kept.mean() < LEAST_SHARE_ON_LIST and not lists_every_c:
         hint = cpgs.shift_hint(keys[~kept], np.union1d(listed.keys, listed.keys + may_be_g))
         raise cpgs.mismatch(

@@ -32,6 +32,7 @@ def parse(
     for reason, count in zip(fates[1:], np.bincount(fate, minlength=len(fates))[1:].tolist(), strict=True):
         source.account.dropped[reason] += count
     if source.names is not None:
+        name_of = name_of if source.names.column is None else column(source.names.column)
         out.mates[:] = [
             source.names.key(name_of(records.record(i)), key) for i, key in enumerate(out.mates.tolist())
         ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from streamfie import files, tables
 from streamfie.errors import InputError, UsageError
+from streamfie.progress import log
 from streamfie.readers import samples_in
 
 MAX_NAME_LENGTH = 1000
@@ -57,6 +58,13 @@ def read_columns(path: str, required: Sequence[str]) -> tuple[tables.Table, dict
         f"a table with the columns {', '.join(required)}",
     )
     table = tables.read(replace(layout, text_columns=tuple(range(layout.width)), is_ragged=True))
+    body = b"".join(tables.line_chunks(path)).decode().split("\n")[layout.first_line - 1 :]
+    for line in (
+        line
+        for line in body
+        if line.startswith("#") and layout.separator.strip(" ") and layout.separator in line
+    ):
+        log.warning("%s: the row %r begins with #, so it is skipped as a comment", path, line[:60])
     columns: dict[str, list[str]] = {}
     for number, cell in enumerate(layout.header):
         name = wanted.get(tables.plain_name(cell), cell)

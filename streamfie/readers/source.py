@@ -43,7 +43,8 @@ class Account:
 class ReadNames:
     """Numbers the reads, so that `Fragments.mates` can lead back to their names."""
 
-    def __init__(self) -> None:
+    def __init__(self, column: int | None = None) -> None:
+        self.column = column  # to take in place of the format's own name column
         self.names: list[bytes] = []
         self.numbers: dict[bytes, int] = {}
 

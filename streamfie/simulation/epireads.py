@@ -1,14 +1,19 @@
-"""Write fragments as indexed merged epireads, with their origin in column 11."""
+"""Write a cohort: indexed merged epireads with their origin in column 11, a sheet and the truth."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pysam
 
-from streamfie import bgzf, files
+from streamfie import bgzf, files, tables
+from streamfie.errors import InputError
 from streamfie.simulation.world import Reads
+from streamfie.store import key_of
+
+MARK = ".simulated"
 
 
 def write_epireads(
@@ -46,3 +51,32 @@ def _lines(
         )
         written += len(rows)
         yield memoryview(lines.buffers()[2])[: np.frombuffer(lines.buffers()[1], np.int32)[len(rows)]]
+
+
+def reads_path(sample: str) -> str:
+    return f"reads/{sample if re.fullmatch(r'[a-z0-9_]+', sample) else key_of(sample)}.epiread.gz"
+
+
+def require_no_cohort(folder: str) -> None:
+    """An earlier simulation may be overwritten; a user's own sheet or atlas may not."""
+    names = files.list_folder(folder)
+    if taken := [
+        name
+        for name in names
+        if name in ("samples.tsv", "atlas.tsv", "regions.bed", "truth.tsv") and MARK not in names
+    ]:
+        raise InputError(f"{folder} already holds {taken[0]}. Choose a new --out.")
+    files.write_bytes(files.join(folder, MARK), b"")
+
+
+def write_cohort_tables(folder: str, truth: Mapping[str, np.ndarray], cell_types: Sequence[str]) -> None:
+    shares = (
+        (name, *pair) for name, own in truth.items() for pair in zip(cell_types, own.tolist(), strict=True)
+    )
+    files.write_bytes(
+        files.join(folder, "truth.tsv"), tables.to_tsv(["sample", "cell_type", "proportion"], shares)
+    )
+    files.write_bytes(
+        files.join(folder, "samples.tsv"),
+        tables.to_tsv(["sample", "path"], ((name, reads_path(name)) for name in truth)),
+    )

@@ -59,13 +59,13 @@ def ingest(
     A bad sample does not raise: it is listed in the result's `failed`, and the others finish.
     """
     listed = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
-    cohort = sheet.gather(
-        [files.absolute(path) for path in listed], files.absolute(samples) if samples else None
-    )
+    loose = dict.fromkeys(files.absolute(path) for path in listed)
+    cohort = sheet.gather(list(loose), files.absolute(samples) if samples else None)
     markers = read_regions(regions)
     options = checked(options or ReadOptions(), markers)
     opened = Store.open(store, create=True)
     require_same_regions(opened, markers, cohort)
+    _require_same_files(opened, [sample for sample in cohort if sample.paths[0] in loose])
     with cluster.connect(compute or Compute(), client) as workers:
         return update(opened, cohort, markers, options, workers)
 
@@ -171,6 +171,24 @@ def update(
                 log.info("%s: %s", name, note)
     result.read.sort()
     return result
+
+
+def _require_same_files(store: Store, loose: Sequence[Sample]) -> None:
+    """A file that only shares its name with a stored sample's must not replace it. A moved or copied one may."""
+    entries = store.entries() if loose else {}
+    for sample in loose:
+        stored = entries[sample.name].stored if sample.name in entries else None
+        if (
+            stored
+            and stored.receipt.paths != redacted(sample.paths)
+            and all(map(files.exists, stored.receipt.paths))
+        ):
+            old, new = stored.receipt.paths, sample.paths[0]
+            if len(old) > 1 or not files.exists(new) or files.probe(old[0]) != files.probe(new):
+                raise InputError(
+                    f"{new} gives the sample name {sample.name!r}, which the store has from {some(old)}. Name the samples "
+                    "in a sheet (--samples), or remove the stored one with `streamfie store remove`."
+                )
 
 
 def require_same_regions(store: Store, regions: Regions, cohort: Sequence[Sample]) -> None:

@@ -10,7 +10,7 @@ from streamfie.errors import StreamfieError
 from streamfie.options import Compute, SimulationOptions
 from streamfie.progress import track
 from streamfie.regions import LOW_BITS
-from streamfie.simulation.epireads import write_epireads
+from streamfie.simulation.epireads import reads_path, require_no_cohort, write_cohort_tables, write_epireads
 from streamfie.simulation.world import World
 
 # A sample's name, its part of the seed, and its proportions if they are not to be drawn.
@@ -25,6 +25,7 @@ def simulate(
 ) -> None:
     """Write samples.tsv, reads/, regions.bed, cpgs.bed, atlas.tsv and truth.tsv into the folder `out`."""
     folder, world = files.absolute(out), World(options or SimulationOptions())
+    require_no_cohort(folder)
     n_types, options = len(world.cell_types), world.options
     names = {number: f"sample{number + 1}" for number in range(options.samples)}
     donors = [
@@ -41,36 +42,26 @@ def simulate(
         ):
             if isinstance(outcome, cluster.Failure):
                 raise StreamfieError(f"{name}: {outcome.message}")
-            truth[name] = outcome.tolist()
+            truth[name] = outcome
     atlas, sites = world.atlas(), world.keys & LOW_BITS
     assert atlas.counts is not None
-    shares = (
-        (name, *pair) for name in names.values() for pair in zip(world.cell_types, truth[name], strict=True)
-    )
     written = {
         "regions.bed": export.bed(world.markers, [world.cell_types[target] for target in world.targets]),
         "cpgs.bed": tables.exact_rows([np.array(world.markers.contigs)[world.keys >> 32], sites, sites + 1]),
         "atlas.tsv": export.counts_table(atlas.cell_types, atlas.counts),
-        "truth.tsv": tables.to_tsv(["sample", "cell_type", "proportion"], shares),
-        "samples.tsv": tables.to_tsv(
-            ["sample", "path"], ((name, _reads_path(name)) for name in names.values())
-        ),
     }
     if donors:
-        rows = ((name, _reads_path(name), world.cell_types[origin]) for name, origin in donors)
+        rows = ((name, reads_path(name), world.cell_types[origin]) for name, origin in donors)
         written["references.tsv"] = tables.to_tsv(["sample", "path", "cell_type"], rows)
+    write_cohort_tables(folder, {name: truth[name] for name in names.values()}, world.cell_types)
     for name, data in written.items():
         files.write_bytes(files.join(folder, name), data)
-
-
-def _reads_path(sample: str) -> str:
-    return f"reads/{sample}.epiread.gz"
 
 
 def _write_sample(draw: Draw, world: World, folder: str) -> np.ndarray:
     name, seed, given = draw
     random = np.random.default_rng([world.options.seed, *seed])
     proportions = world.proportions(random) if given is None else given
-    path = files.join(folder, _reads_path(name))
+    path = files.join(folder, reads_path(name))
     write_epireads(path, world.reads(proportions, random), world.markers.contigs, world.cell_types)
     return proportions

@@ -1,0 +1,69 @@
+"""In-silico mixtures of real fragments whose cell type is known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamfie.errors import InputError
+from streamfie.fragments import MISSING, Fragments
+from streamfie.options import ReadOptions
+from streamfie.readers import recognise
+from streamfie.readers.pieces import Clipper
+from streamfie.readers.source import Head, ReadNames, Source
+from streamfie.regions import Regions, pack
+from streamfie.simulation.world import Reads
+
+
+@dataclass(frozen=True)
+class Pools:
+    """Each cell type's fragments on the regions, by contig."""
+
+    regions: Regions
+    fragments: Mapping[str, Fragments]
+
+    def sizes(self) -> np.ndarray:
+        return np.array([rows.counts.sum() for rows in self.fragments.values()])
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        """Mean calls for each CpG that any pool shows."""
+        sites = np.concatenate(
+            [pack(rows.per_call(rows.groups), rows.sites) for rows in self.fragments.values()]
+        )
+        n_cpgs = self.regions.covers(np.unique(sites)).sum()
+        calls = [Clipper(self.regions).clip(rows)[0] for rows in self.fragments.values()]
+        return np.array([rows.per_row(rows.calls != MISSING) @ rows.counts for rows in calls]) / n_cpgs
+
+    def draw(self, wanted: np.ndarray, random: np.random.Generator) -> Reads:
+        """So many fragments of each type. None is drawn twice unless its pool runs out."""
+        parts, origins = [], []
+        for origin, (rows, size) in enumerate(zip(self.fragments.values(), wanted.tolist(), strict=True)):
+            copies = np.repeat(np.arange(len(rows)), rows.counts.astype(np.int64))
+            rounds, rest = divmod(size, len(copies))
+            parts.append(
+                rows.take(
+                    np.concatenate([np.tile(copies, rounds), random.choice(copies, rest, replace=False)])
+                )
+            )
+            origins.append(np.full(size, origin))
+        drawn = Fragments.concat(parts)
+        order = np.argsort(pack(drawn.groups, drawn.sites[drawn.offsets[:-1]]), kind="stable")
+        return Reads(replace(drawn.take(order), counts=np.ones(len(order))), np.concatenate(origins)[order])
+
+
+def labelled_pools(path: str, regions: Regions, options: ReadOptions) -> Pools:
+    """From merged epireads whose column 11 is the origin. Nothing but mixing reads that column."""
+    head, labels = Head(path), ReadNames(column=10)
+    entry = recognise(head, options.format)
+    if not entry.name.startswith("old_epiread") or len(head.rows[0]) < 11:
+        raise InputError(
+            f"{path}: a labelled file holds merged epireads with the cell type in column 11. "
+            "For pure samples, use --samples."
+        )
+    rows = Fragments.concat(list(entry.read(Source(head, "", regions, options, names=labels))))
+    rows = rows.take(rows.per_row(regions.covers(pack(rows.per_call(rows.groups), rows.sites))) > 0)
+    names = np.array([labels.name(key) for key in rows.mates.tolist()])
+    rows = replace(rows, mates=np.zeros(len(rows), np.uint64))
+    return Pools(regions, {name: rows.take(names == name) for name in sorted(set(names.tolist()))})

@@ -1,0 +1,95 @@
+"""Write in-silico mixtures of labelled or pure samples, with their truth."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamfie import files
+from streamfie.atlas.loading import read_regions
+from streamfie.errors import InputError, UsageError, unknown_name
+from streamfie.fragments import READS, Fragments
+from streamfie.options import Compute, MixOptions, ReadOptions
+from streamfie.progress import log, track
+from streamfie.readers.sample import read_sample
+from streamfie.readers.sheet import read_sheet
+from streamfie.regions import POSITIONS, Regions
+from streamfie.simulation.epireads import reads_path, require_no_cohort, write_cohort_tables, write_epireads
+from streamfie.simulation.mixing import Pools, labelled_pools
+from streamfie.simulation.world import draw_proportions
+from streamfie.workflows import ingest
+from streamfie.workflows.evaluate import read_truth
+
+
+def mix(
+    *,
+    regions: files.PathLike,
+    out: files.PathLike,
+    labelled: files.PathLike | None = None,
+    samples: files.PathLike | None = None,
+    proportions: files.PathLike | None = None,
+    options: MixOptions | None = None,
+    reading: ReadOptions | None = None,
+) -> None:
+    """Write samples.tsv, reads/ and truth.tsv into the folder `out`. The truth is the share of fragments drawn."""
+    if (labelled is None) == (samples is None):
+        raise UsageError("Give the fragments to mix as either --labelled or --samples.")
+    markers, out, options = read_regions(regions), files.absolute(out), options or MixOptions()
+    reading, random = ingest.checked(reading or ReadOptions(), markers), np.random.default_rng(options.seed)
+    pools = (
+        labelled_pools(files.absolute(labelled), markers, reading)
+        if labelled
+        else _pure_pools(samples or "", markers, reading)
+    )
+    require_no_cohort(out)
+    names, sizes = list(pools.fragments), pools.sizes()
+    if len(names) < 2:
+        raise InputError(
+            "Fewer than two cell types have fragments on the regions. Check the inputs and the regions."
+        )
+    wanted = {
+        f"mixture{n + 1}": draw_proportions(options.mixture, len(names), random)
+        for n in range(options.mixtures)
+    }
+    if proportions:
+        wanted = {
+            name or "mixture": _in_order(shares, names)
+            for name, shares in read_truth(files.absolute(proportions)).items()
+        }
+    truth, repeats = {}, 0
+    for name, shares in track(wanted.items(), len(wanted), "Mixing"):
+        most = (sizes[shares > 0] / shares[shares > 0]).min()
+        total = options.depth * sizes.sum() / pools.depths.sum() if options.depth else most
+        counts, repeats = np.floor(shares * total + 1e-6).astype(np.int64), repeats + (total > most)
+        if not counts.any():
+            raise InputError(f"{name} would hold no fragment. Raise --depth.")
+        write_epireads(
+            files.join(out, reads_path(name)), [pools.draw(counts, random)], markers.contigs, names
+        )
+        truth[name] = counts / counts.sum()
+    if repeats:
+        log.warning("%d mixtures are deeper than their sources, so they repeat fragments", repeats)
+    write_cohort_tables(out, truth, names)
+
+
+def _in_order(shares: dict[str, float], names: list[str]) -> np.ndarray:
+    for name in shares.keys() - set(names):
+        raise unknown_name("cell type", name, names)
+    return np.array([shares.get(name, 0) for name in names]) / sum(shares.values())
+
+
+def _pure_pools(sheet: files.PathLike, regions: Regions, options: ReadOptions) -> Pools:
+    """Fragments are clipped to the regions, as an ingest would."""
+    merged = regions.merged()
+    pools: dict[str, list[Fragments]] = {}
+    for sample in read_sheet(files.absolute(sheet), required=("cell_type",)):
+        reading = read_sample(sample, merged, options, Compute().memory_bytes)
+        if reading.kind != READS or reading.coordinates != POSITIONS:
+            raise InputError(
+                f"{sample.name}: mixing needs reads with positions. Leave out counts, and give pat files their --cpgs."
+            )
+        rows = Fragments.concat(list(reading.batches))
+        rows = replace(rows, groups=merged.contig[rows.groups].astype(np.int32), mates=rows.mates * 0).take(
+            rows.counts > 0
+        )
+        pools.setdefault(sample.metadata["cell_type"], []).append(rows)
+    return Pools(regions, {name: Fragments.concat(parts) for name, parts in pools.items()})
