@@ -15,6 +15,7 @@ from streamfie.options import (
     MarkerOptions,
     MixOptions,
     ReadOptions,
+    ReportOptions,
     SimulationOptions,
     Slurm,
 )
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from streamfie.atlas.loading import read_atlas
     from streamfie.atlas.parquet import write_atlas
     from streamfie.results import Results, read_results
+    from streamfie.workflows.arrays import fit_arrays
     from streamfie.workflows.atlases import convert_atlas, export_atlas, import_atlas
     from streamfie.workflows.build import build_atlas
     from streamfie.workflows.evaluate import evaluate
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from streamfie.workflows.markers import select_markers
     from streamfie.workflows.mix import mix
     from streamfie.workflows.nightly import run
+    from streamfie.workflows.report import report
     from streamfie.workflows.simulate import simulate
 
 _HOMES = {
@@ -43,6 +46,7 @@ _HOMES = {
     "atlas.loading": ("read_atlas",),
     "atlas.parquet": ("write_atlas",),
     "results": ("Results", "read_results"),
+    "workflows.arrays": ("fit_arrays",),
     "workflows.atlases": ("convert_atlas", "export_atlas", "import_atlas"),
     "workflows.build": ("build_atlas",),
     "workflows.evaluate": ("evaluate",),
@@ -52,6 +56,7 @@ _HOMES = {
     "workflows.markers": ("select_markers",),
     "workflows.mix": ("mix",),
     "workflows.nightly": ("run",),
+    "workflows.report": ("report",),
     "workflows.simulate": ("simulate",),
 }
 

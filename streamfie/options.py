@@ -197,6 +197,18 @@ class MarkerOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    """What the report compares."""
+
+    group_by: tuple[str, ...] = option(
+        (),
+        "Sheet column to compare samples by; may be repeated. [default: the first three that make groups]",
+        "COLUMN",
+    )
+    samples: str | None = option(None, "A sheet with a sample column, to add or correct metadata.", "FILE")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config(Options):
     """The file that `streamfie run` takes. Relative paths start from its folder."""
 
@@ -210,6 +222,7 @@ class Config(Options):
     settle_seconds: float = option(600.0, "A file this new may still be arriving.", least=0)
     read: ReadOptions = field(default_factory=ReadOptions)
     fit: FitOptions = field(default_factory=FitOptions)
+    report: ReportOptions = field(default_factory=ReportOptions)
     compute: Compute = field(default_factory=Compute)
 
 

@@ -4,15 +4,19 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from streamfie import files, tables
+from streamfie import exports, files, tables
 from streamfie.atlas import Atlas, export
 from streamfie.atlas.loading import read_atlas
 from streamfie.errors import InputError
 from streamfie.publish import STAGE, publish, read_published
+
+if TYPE_CHECKING:
+    import polars as pl
 
 FORMAT_VERSION = 1
 TABLES = ("proportions.tsv", "samples.tsv")
@@ -116,6 +120,22 @@ class Results:
     def failed(self) -> list[Estimate]:
         return [estimate for estimate in self.estimates if estimate.status != "ok"]
 
+    @property
+    def proportions(self) -> "pl.DataFrame":
+        """A row for each sample and cell type, with the sheet's metadata."""
+        import polars as pl
+
+        return pl.DataFrame(exports.long_table(self, list(SHARE_COLUMNS)))
+
+    @property
+    def samples(self) -> "pl.DataFrame":
+        """A row for each sample, as in samples.tsv."""
+        import polars as pl
+
+        return pl.DataFrame(
+            {name: [getattr(estimate, name) for estimate in self.estimates] for name in SAMPLE_COLUMNS}
+        )
+
     def write(self, folder: files.PathLike, more: Mapping[str, bytes] | None = None) -> None:
         """Publish the tables, and any `more` files, in one step."""
         folder = files.absolute(folder)
@@ -131,6 +151,11 @@ class Results:
             "proportions.tsv": tables.to_tsv(["sample", "cell_type", *SHARE_COLUMNS], shares),
             "samples.tsv": tables.to_tsv(list(SAMPLE_COLUMNS), samples),
         }
+        contents |= {
+            "proportions_wide.tsv": exports.wide_table(self),
+            "proportions.parquet": exports.parquet_bytes(exports.long_table(self, list(SHARE_COLUMNS))),
+            "streamfie_mqc.json": exports.multiqc(self),
+        }
         if self.fitted_atlas and self.fitted_atlas.counts:
             contents[FITTED_ATLAS] = export.counts_table(
                 self.fitted_atlas.cell_types, self.fitted_atlas.counts
@@ -139,7 +164,16 @@ class Results:
         record = replace(self.run, tables={name: files.digest(contents[name]) for name in TABLES})
         contents["run.json"] = files.json_bytes(asdict(record))
         is_input = self.run.inputs.get("atlas") == files.join(folder, FITTED_ATLAS)
-        publish(folder, contents, outdated=() if is_input else (FITTED_ATLAS,))
+        publish(folder, contents, outdated=[*report_files(folder), *[FITTED_ATLAS] * (not is_input)])
+
+
+def report_files(folder: str) -> list[str]:
+    """What a report wrote there, and new results would outdate."""
+    own = re.compile(
+        r"report\.html|comparison\.tsv|figure_(composition|depth|estimates|unknowns|groups\d+)\.(svg|pdf)"
+    )
+    names = files.list_folder(folder)
+    return list(filter(own.fullmatch, names)) if "run.json" in names else []
 
 
 def earlier_results(folder: str) -> Results | None:

@@ -375,3 +375,19 @@ def exact_rows(columns: Iterable[Any]) -> bytes:
         table, out, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
     )
     return out.getvalue().to_pybytes()
+
+
+def as_written(value: float) -> float:
+    return float(f"{value:.10g}")
+
+
+def for_spreadsheets(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """Like `to_tsv`, with an apostrophe before any text that a spreadsheet would run as a formula."""
+
+    def inert(cell: Any) -> Any:
+        is_formula = (
+            isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+        )
+        return "'" + cell if is_formula else cell
+
+    return to_tsv(list(map(inert, header)), (list(map(inert, row)) for row in rows))

@@ -1,5 +1,6 @@
 """The commands of the main job."""
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,8 @@ from click.core import ParameterSource
 import streamfie
 from streamfie.cli import show
 from streamfie.cli.flags import exit_status, path, with_options
-from streamfie.options import Compute, FitOptions, ReadOptions
+from streamfie.options import Compute, FitOptions, ReadOptions, ReportOptions
+from streamfie.progress import log
 
 
 @click.command()
@@ -35,6 +37,7 @@ def fit(**given: Any) -> int:
     """Estimate the proportions of every sample in a store."""
     results = streamfie.fit(**given)
     show.fitted(results, given["out"])
+    log.info("Next: streamfie report %s", shlex.quote(given["out"]))
     return exit_status(len(results.fitted), len(results.failed))
 
 
@@ -43,7 +46,7 @@ def fit(**given: Any) -> int:
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and why, and change nothing.")
 @with_options(compute=Compute)
 def run(config: str, dry_run: bool, compute: Compute) -> int:
-    """Bring a cohort's store and results up to date. Options here override the config's."""
+    """Bring a cohort's store, results and report up to date. Options here override the config's."""
     from streamfie.config import read_config
     from streamfie.workflows import nightly
 
@@ -63,4 +66,12 @@ def run(config: str, dry_run: bool, compute: Compute) -> int:
     return exit_status(len(results.fitted), len(results.failed))
 
 
-COMMANDS = (ingest, fit, run)
+@click.command()
+@click.argument("results", metavar="RESULTS_DIR")
+@with_options(options=ReportOptions)
+def report(results: str, options: ReportOptions) -> None:
+    """Write report.html, its figures and the group comparisons."""
+    log.info("Wrote %s", streamfie.report(results, options))
+
+
+COMMANDS = (ingest, fit, report, run)

@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ from streamfie.progress import log
 if TYPE_CHECKING:
     from streamfie.results import Results
     from streamfie.workflows.ingest import Ingested
+
+SHOWN = 5
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -30,7 +33,26 @@ def ingested(done: "Ingested") -> None:
     )
 
 
+def _largest(cell_types: Sequence[str], shares: Sequence[float]) -> str:
+    ranked = sorted(zip(shares, cell_types, strict=True), reverse=True)[:3]
+    return ", ".join(f"{name} {share:.1%}" for share, name in ranked if share > 0)
+
+
 def fitted(results: "Results", out: str) -> None:
+    if results.fitted and log.isEnabledFor(logging.INFO):
+        rows = [
+            (e.sample, f"{e.fragments:,.0f}", _largest(results.run.cell_types, e.proportion))
+            for e in results.fitted[:SHOWN]
+        ]
+        table(
+            ["sample", "fragments", "largest shares"],
+            rows + [("...", "", "")] * (len(results.fitted) > SHOWN),
+        )
+    flagged = [estimate for estimate in results.fitted if estimate.flags]
+    for estimate in flagged[:SHOWN]:
+        log.warning("%s: %s", estimate.sample, estimate.flags)
+    if len(flagged) > SHOWN:
+        log.warning("%d more samples are flagged; see samples.tsv", len(flagged) - SHOWN)
     for estimate in results.failed:
         log.error("%s failed: %s", estimate.sample, estimate.message)
     if unconverged := [estimate.sample for estimate in results.fitted if not estimate.converged]:

@@ -26,7 +26,7 @@ def simulate(**given: Any) -> None:
 @click.argument("folder", default="demo")
 @with_options(compute=Compute)
 def demo(folder: str, compute: Compute) -> None:
-    """Simulate, ingest and fit a small cohort in FOLDER, and show estimate beside truth."""
+    """Simulate, ingest, fit and report a small cohort in FOLDER, and show estimate beside truth."""
     sheet, regions, atlas, truth, store, out = (
         os.path.join(folder, name)
         for name in ("samples.tsv", "regions.bed", "atlas.tsv", "truth.tsv", "store", "results")
@@ -34,7 +34,7 @@ def demo(folder: str, compute: Compute) -> None:
     streamfie.simulate(folder, compute=compute)
     streamfie.ingest(samples=sheet, regions=regions, store=store, compute=compute)
     results = streamfie.fit(store=store, atlas=atlas, out=out, compute=compute)
-    first = results.fitted[0]
+    page, first = streamfie.report(out), results.fitted[0]
     with open(truth, encoding="utf-8") as file:
         shares = [
             float(row["proportion"])
@@ -49,7 +49,7 @@ def demo(folder: str, compute: Compute) -> None:
             for name, share, low, high, true in rows
         ],
     )
-    log.info("All %d samples are in %s", len(results.fitted), out)
+    log.info("All %d samples are in %s", len(results.fitted), page)
 
 
 @click.command()

@@ -64,7 +64,8 @@ def intervals(
     # What the variance would be at a share of 0: the background that the other types give each type's markers.
     small = (estimate > 0) & (estimate <= np.median(estimate[estimate > 0]))
     background = max(float(np.median((variance / per_share - estimate)[small])), 0.0)
-    limit = (Z + Z_POWER) * np.sqrt(background * per_share) + (Z**2 + Z_POWER**2) * per_share
+    own = np.where(low > 0, 0, variance + groups @ systematic**2 - estimate * per_share)
+    limit = (Z + Z_POWER) * np.sqrt(np.maximum(background * per_share, own)) + (Z**2 + Z_POWER**2) * per_share
     return Intervals(np.clip(low, 0, estimate), np.clip(high, estimate, 1), np.minimum(limit, 1))
 
 

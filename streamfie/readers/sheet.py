@@ -53,7 +53,7 @@ def read_columns(path: str, required: Sequence[str]) -> tuple[tables.Table, dict
     wanted = {tables.plain_name(name): name for name in required}
     layout = tables.sniff(
         path,
-        len(required),
+        max(len(required), 2),
         lambda row: wanted.keys() <= set(map(tables.plain_name, row)),
         f"a table with the columns {', '.join(required)}",
     )
@@ -110,3 +110,11 @@ def read_sheet(path: str, required: Sequence[str] = ()) -> list[Sample]:
             raise table.error(row, f"{name!r} has two different snps files. Give one.")
         samples[name] = Sample(name, (*known.paths, file), metadata, snps)
     return list(samples.values())
+
+
+def read_metadata(path: str) -> dict[str, dict[str, str]]:
+    """Each sample's other columns, from a sheet that needs no paths."""
+    _, columns = read_columns(path, ("sample",))
+    names = columns.pop("sample")
+    kept = {column: cells for column, cells in columns.items() if column.lower() not in ("path", "snps")}
+    return {name: {column: cells[row] for column, cells in kept.items()} for row, name in enumerate(names)}

@@ -64,9 +64,9 @@ def _loose_unknowns(shares: np.ndarray, model: LearningModel) -> list[str]:
     """An unknown that absorbs some of the known types fits as well as a pure one, so no cohort pins its share."""
     known, flags = len(model.cell_types) - model.unknowns, []
     for column in range(known, len(model.cell_types)):
-        if (share := shares[column]) > LOOSE_SHARE:
+        if shares[column] > LOOSE_SHARE:
             flags.append(
-                f"the share of {model.cell_types[column]} is loose: its {share:.0%} may include known cell types"
+                f"the share of {model.cell_types[column]} is loose: it may include known cell types, which then come out low"
             )
     return flags
 

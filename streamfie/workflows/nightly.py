@@ -7,7 +7,7 @@ from typing import Any
 from streamfie import cluster, files
 from streamfie.atlas.loading import read_regions
 from streamfie.config import read_config
-from streamfie.errors import InputError, some
+from streamfie.errors import InputError, StreamfieError, some
 from streamfie.options import Config, ReadOptions
 from streamfie.progress import log
 from streamfie.readers import index, sheet
@@ -16,6 +16,7 @@ from streamfie.regions import Regions
 from streamfie.results import Results, earlier_results
 from streamfie.store import Store
 from streamfie.workflows import fit, history, ingest
+from streamfie.workflows.report import report_contents
 
 # Files that show by their own ending whether they are whole.
 SELF_CHECKING = (b"\x1f\x8b", b"CR")
@@ -95,7 +96,7 @@ def preview(config: Config) -> list[tuple[str, str, str]]:
 
 
 def run(config: Config | files.PathLike, client: Any = None) -> Results | None:
-    """Ingest and fit as a config says. Returns None if every sample is still arriving.
+    """Ingest, fit and report as a config says. Returns None if every sample is still arriving.
 
     Samples that the config no longer lists leave the results, and stay in the store.
     """
@@ -128,5 +129,10 @@ def run(config: Config | files.PathLike, client: Any = None) -> Results | None:
         results,
         run=replace(results.run, timings=timings, changes=replace(results.run.changes, waiting=waiting)),
     )
-    fit.publish_results(results, inputs.previous, config.out)
+    try:
+        page = report_contents(results, config.report)
+    except StreamfieError:  # a misspelt column must not cost the night's estimates
+        fit.publish_results(results, inputs.previous, config.out)
+        raise
+    fit.publish_results(results, inputs.previous, config.out, page)
     return results
