@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamfie import remote
@@ -189,9 +190,13 @@ def digest(*parts: Any) -> str:
     """A fingerprint of bytes, arrays and JSON values."""
     state = hashlib.sha256()
     for part in parts:
-        if hasattr(part, "tobytes"):
-            part = part.tobytes()
-        data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
+        if isinstance(part, np.ndarray):
+            part = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+        data = (
+            part
+            if isinstance(part, bytes | memoryview)
+            else json.dumps(part, sort_keys=True, default=str).encode()
+        )
         state.update(b"%d:" % len(data))
         state.update(data)
     return state.hexdigest()[:24]

@@ -57,7 +57,7 @@ class Fragments:
             np.zeros(rows + 1, np.int64),
             np.empty(calls, np.int32),
             np.empty(calls, np.uint8),
-            np.ones(rows),
+            np.empty(rows),
         )
 
     @staticmethod

@@ -1,5 +1,6 @@
 """The package as a whole: its schemas, its start-up and its wheel."""
 
+import ast
 import json
 import runpy
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+import streamfie
 from streamfie.store import Store
 
 ROOT = Path(__file__).parent.parent
@@ -76,3 +78,91 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, need_program):
     shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     rows = [line.split() for line in shown.splitlines()[1:]]
     assert len(rows) == 8 and all(abs(float(row[1]) - float(row[-1])) < 0.03 for row in rows)
+
+
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"workflows"},
+    {"reporting", "simulation", "config"},
+    {"results", "exports", "figures"},
+    {"models"},
+    {"readers", "store", "cluster"},
+    {"atlas", "publish"},
+    {"kernels"},
+    {
+        "fragments",
+        "regions",
+        "tables",
+        "bgzf",
+        "files",
+        "remote",
+        "options",
+        "caching",
+        "progress",
+        "errors",
+        "version",
+    },
+]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_down():
+    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    for path in (ROOT / "streamfie").rglob("*.py"):
+        own = path.relative_to(ROOT / "streamfie").parts[0].removesuffix(".py")
+        for name in imports_of(path):
+            package, inner, *_ = [*name.split("."), "__init__"]
+            assert package != "streamfie" or depth[inner] >= depth[own], f"{path} imports {name}"
+            assert package not in ("dask", "distributed", "dask_jobqueue") or own == "cluster", path
+            assert package not in ("numba", "llvmlite") or own == "kernels", path
+
+
+FIXTURES = sorted((ROOT / "tests/fixtures").iterdir())
+
+
+@pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)
+def test_every_released_format_opens_whole(folder, tmp_path, run):
+    """Each folder was written by that release: see tests/fixtures/*/README.md."""
+    old = shutil.copytree(folder, tmp_path / "old")
+    atlas, results = streamfie.read_atlas(old / "atlas.parquet"), streamfie.read_results(old / "results")
+    assert atlas.counts and atlas.epistates and atlas.classes and len(atlas.provenance["references"]) == 3
+    assert [estimate.status for estimate in results.estimates] == [
+        "failed",
+        "ok",
+        "ok",
+    ] and results.run.metadata["sample1"] == {"arm": "a"}
+    run("store", "verify", old / "store")
+    run("report", old / "results")
+    run(
+        "fit",
+        "--store",
+        old / "store",
+        "--atlas",
+        old / "atlas.parquet",
+        "--model",
+        results.run.model,
+        "--out",
+        tmp_path / "new",
+        status=3,
+    )
+    for then, now in zip(results.fitted, streamfie.read_results(tmp_path / "new").fitted, strict=True):
+        assert now.proportion == pytest.approx(then.proportion, abs=1e-6) and now.fragments == then.fragments
+
+
+def test_formats_from_a_later_release_are_refused(tmp_path, run):
+    old = shutil.copytree(FIXTURES[0], tmp_path / "old")
+    for record, command in (
+        ("store/manifest.json", ("store", "list", old / "store")),
+        ("results/run.json", ("report", old / "results")),
+    ):
+        (old / record).write_text(json.dumps(json.loads((old / record).read_text()) | {"format_version": 99}))
+        assert "Upgrade streamfie" in run(*command, status=1).err

@@ -16,6 +16,7 @@ from streamfie.tables import Layout, Table
 _ROLE = re.compile(r"(.+?)[\s_.:-]+(?:(meth|methylated)|(cov|coverage|depth|total))", re.IGNORECASE)
 # Published counts are fraction × depth, with the fraction rounded.
 ROUNDING = 1e-3
+ROWS_AT_ONCE = 1 << 15
 
 Pairs = dict[str, tuple[int, int]]
 
@@ -103,10 +104,14 @@ def pair_values(table: Table, name: str, columns: tuple[int, int]) -> tuple[np.n
 
 def all_values(table: Table, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     """Methylated counts and depths, each (rows, names)."""
-    values = np.empty((2, len(pairs), len(table)))
-    for column, (name, pair) in enumerate(pairs.items()):
-        values[0, column], values[1, column] = pair_values(table, name, pair)
-    return values[0].T.copy(), values[1].T.copy()
+    values = np.empty((2, len(table), len(pairs)))
+    for first in range(0, len(table), ROWS_AT_ONCE):  # turning columns into rows is quick only in cache
+        rows = slice(first, first + ROWS_AT_ONCE)
+        part = replace(table, cells=table.cells[rows], lines=table.lines[rows])
+        values[:, rows] = np.array([pair_values(part, name, pair) for name, pair in pairs.items()]).transpose(
+            1, 2, 0
+        )
+    return values[0], values[1]
 
 
 def by_region(table: Table, found: Regions, places: np.ndarray, values: np.ndarray) -> np.ndarray:

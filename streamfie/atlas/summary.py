@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamfie.regions import Regions, pack, spans
 
 # Two cell types differ at a marker if their methylation is this far apart.
 CLEAR_DIFFERENCE = 0.3
+ROWS_TO_COMPARE = 20_000
 
 
 def pooled_where_missing(values: np.ndarray) -> np.ndarray:
@@ -30,10 +32,10 @@ def marker_rates(atlas: Atlas, part: str, regions: Regions) -> np.ndarray:
     """(regions, cell types): about the mean methylation, by one part of the atlas. NaN where it is silent."""
     with np.errstate(invalid="ignore"):
         if part == "counts" and (counts := atlas.counts):
-            markers, rates = counts.loci, counts.methylated / counts.depth
             if not counts.is_summed:
                 rows, lengths = cpgs_in(counts.loci, regions.measured_in(atlas.coordinates))
                 return _row_sums(counts.methylated[rows], lengths) / _row_sums(counts.depth[rows], lengths)
+            markers, rates = counts.loci, counts.methylated / counts.depth
         elif part == "epistates" and (states := atlas.epistates):
             sizes = np.diff(states.offsets)
             high, low = (
@@ -51,40 +53,39 @@ def marker_rates(atlas: Atlas, part: str, regions: Regions) -> np.ndarray:
 def distinctness_of(atlas: Atlas, part: str, regions: Regions, rates: np.ndarray) -> np.ndarray:
     """(regions, cell types): the mean squared distance of a type's methylation from the usual one."""
 
-    def squared(values: np.ndarray) -> np.ndarray:
-        values = np.nan_to_num(pooled_where_missing(values))
-        usual = np.median(values, axis=1, keepdims=True) if values.shape[1] > 2 else values[:, ::-1]
-        return (values - usual) ** 2
-
+    filled = np.nan_to_num(rates)
+    by_region = (
+        filled - (np.median(filled, axis=1, keepdims=True) if rates.shape[1] > 2 else filled[:, ::-1])
+    ) ** 2
     if part != "counts" or not (counts := atlas.counts) or counts.is_summed:
-        return squared(rates)
+        return by_region
     # Types may differ CpG by CpG and agree on average. Sampling noise must not pass for that.
     rows, lengths = cpgs_in(counts.loci, regions.measured_in(atlas.coordinates))
-    depth = np.where(counts.depth[rows] > 1, counts.depth[rows], np.nan)
-    own = counts.methylated[rows] / depth
-    by_cpg = (
-        _row_sums(squared(own) - np.nan_to_num(own * (1 - own) / (depth - 1)), lengths)
-        / np.maximum(lengths, 1)[:, None]
-    )
-    return np.where(by_cpg > 2 * squared(rates) + 0.02, by_cpg, squared(rates))
+    methylated, depth = counts.methylated[rows].astype(np.float32), counts.depth[rows].astype(np.float32)
+    pooled = methylated.sum(axis=1, keepdims=True) / np.maximum(depth.sum(axis=1, keepdims=True), 1e-9)
+    own = methylated / np.maximum(depth, 1e-9)
+    squares = ((own - pooled) ** 2 - own * (1 - own) / np.maximum(depth - 1, 1)) * (depth > 1)
+    by_cpg = _row_sums(squares, lengths) / np.maximum(lengths, 1)[:, None]
+    return np.where(by_cpg > 2 * by_region + 0.02, by_cpg, by_region)
 
 
-def cpgs_in(
-    loci: Regions, regions: Regions, starts: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+def cpgs_in(loci: Regions, regions: Regions, starts: np.ndarray | None = None) -> tuple[Any, np.ndarray]:
     """The rows of `loci` that lie in each region, from its start or from `starts`, and how many each has."""
     keys = pack(regions.contig_ids(loci.contigs)[loci.contig], loci.start)
     order = np.argsort(keys, kind="stable")
     edges = (regions.start if starts is None else starts, regions.end)
     first, stop = (np.searchsorted(keys[order], pack(regions.contig, edge)) for edge in edges)
     lengths = np.maximum(stop - first, 0)
-    return order[spans(first, lengths)], lengths
+    rows = order[spans(first, lengths)]
+    # Usually the regions take every row, and a slice saves copying the atlas.
+    return slice(None) if np.array_equal(rows, np.arange(len(loci))) else rows, lengths
 
 
 def inseparable(atlas: Atlas, part: str) -> list[tuple[int, int]]:
     """The pairs of cell types whose columns are all but equal."""
     if part == "counts" and (counts := atlas.counts):
-        values = counts.methylated / np.where(counts.depth > 0, counts.depth, np.nan)
+        rows = slice(None, None, len(counts.depth) // ROWS_TO_COMPARE + 1)
+        values = counts.methylated[rows] / np.where(counts.depth[rows] > 0, counts.depth[rows], np.nan)
     else:
         values = getattr(getattr(atlas, part), "lambdas" if part == "epistates" else "fractions")
     values = np.nan_to_num(pooled_where_missing(values))

@@ -61,17 +61,16 @@ class Celfie(LearningModel):
             counts = Counts(counts.loci, counts.methylated + is_extreme, counts.depth + 2 * is_extreme)
         return slots, counts
 
-    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> _Block:
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
         counts = SiteCounts.of(samples, self.call_slots, first_region, stop_region, self.min_cpgs, self.sums)
+        prior, kept = self.prior(first_region, stop_region, counts.is_seen)
         return _Block(
-            counts,
-            self.prior(first_region, stop_region),
-            self.slots.regions[self.sites_of(first_region, stop_region)],
+            counts.at(kept), prior, self.slots.regions[self.sites_of(first_region, stop_region)][kept]
         )
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         rates = self.rates[self.sites_of(first_region, stop_region)]
-        return 16 * samples * len(rates) + 4 * rates.nbytes
+        return 16 * samples * len(rates) + 6 * rates.nbytes
 
 
 class SumCelfie(Celfie):

@@ -5,14 +5,19 @@ CelFiE takes calls one by one, which no correlation can bias. Both allow for the
 and CelFiE is given a column for conversion errors that the atlas's samples did not have.
 """
 
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 
 from streamfie.atlas import Atlas
 from streamfie.fragments import Fragments
-from streamfie.models.base import Model
+from streamfie.models.base import Block, Model
 from streamfie.models.celfie import Celfie
 from streamfie.models.counts import FixedCounts, SiteCounts
-from streamfie.models.reatlas import ReAtlas
+from streamfie.models.learning import LearningModel
+from streamfie.models.reatlas import fragment_block
 from streamfie.models.slots import Located
 from streamfie.models.solver import quick_fit
 from streamfie.options import FitOptions
@@ -22,7 +27,6 @@ from streamfie.regions import Regions, offsets_of, spans
 LEAST_Z, LEAST_EXCESS = 2.0, 0.005
 # With fewer cell types, an even mixture of them looks just like noise.
 LEAST_TYPES_FOR_NOISE = 5
-NOISE_DEPTH = 1000.0
 MOST_NOISE_FOR_FRAGMENTS = 0.01
 
 
@@ -32,28 +36,36 @@ class CelfieAuto(Celfie):
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        is_plain = self.slots.is_summed or options.is_joint
-        self.by_fragment = None if is_plain else ReAtlas(atlas, regions, coordinates, options)
-        if len(self.cell_types) >= LEAST_TYPES_FOR_NOISE and not options.is_joint:
-            # Calls flipped at rate e look like a share of 2e from a cell type that is half methylated.
-            self.hidden = 1
-            self.methylated, self.unmethylated, self.rates = (
-                np.pad(values, ((0, 0), (0, 1)), constant_values=value)
-                for values, value in (
-                    (self.methylated, NOISE_DEPTH),
-                    (self.unmethylated, NOISE_DEPTH),
-                    (self.rates, 0.5),
-                )
-            )
+        # Calls flipped at rate e look like a share of 2e from a cell type that is half methylated.
+        self.hidden = int(len(self.cell_types) >= LEAST_TYPES_FOR_NOISE and not options.is_joint)
+        self.by_fragment = False
+
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
+        return (fragment_block if self.by_fragment else Celfie.block)(
+            self, samples, first_region, stop_region
+        )
+
+    def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
+        return (LearningModel if self.by_fragment else Celfie).block_bytes(
+            self, samples, rows, sites, first_region, stop_region
+        )
 
     def for_sample(self, survey: Fragments) -> Model:
         located = self.slots.locate(survey, self.min_cpgs)
-        if self.by_fragment is None or len(located.codes) == len(located.rows):
+        if self.slots.is_summed or len(located.codes) == len(located.rows):
             return self
-        counts = SiteCounts.of([survey], self.slots, 0, len(self.used), self.min_cpgs)
-        shares = quick_fit(FixedCounts.of(counts, self.rates, self.slots, 0), self.rates.shape[1])
-        is_noisy = shares[len(self.cell_types) :].sum() > MOST_NOISE_FOR_FRAGMENTS
-        return self if is_noisy or self._are_correlated(located, shares) else self.by_fragment
+        counts = FixedCounts.of(
+            SiteCounts.of([survey], self.slots, 0, len(self.used), self.min_cpgs), self.rates, self.slots, 0
+        )
+        shares = quick_fit(
+            replace(counts, rates=self.columns(counts.rates, 0.5)), len(self.cell_types) + self.hidden
+        )
+        known = shares[: len(self.cell_types)]
+        if known.sum() < 1 - MOST_NOISE_FOR_FRAGMENTS or self._are_correlated(located, known / known.sum()):
+            return self
+        chosen = copy.copy(self)
+        chosen.by_fragment, chosen.hidden = True, 0
+        return chosen
 
     def _are_correlated(self, rows: Located, shares: np.ndarray) -> bool:
         """Compare the products of residuals within fragments with what the mixing of cell types alone gives."""

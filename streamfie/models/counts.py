@@ -52,6 +52,21 @@ class SiteCounts:
         unmethylated, methylated = (np.array([totals[:, call] for totals in calls]) for call in (0, 1))
         return SiteCounts(methylated, unmethylated, np.array(fragments), np.array(covered))
 
+    @property
+    def is_seen(self) -> np.ndarray:
+        """The sites where the first sample has calls."""
+        return (self.methylated[0] + self.unmethylated[0]) > 0
+
+    def at(self, sites: np.ndarray) -> "SiteCounts":
+        """Only the flagged sites."""
+        if sites.all():
+            return self
+        return replace(
+            self,
+            methylated=self.methylated.compress(sites, axis=1),
+            unmethylated=self.unmethylated.compress(sites, axis=1),
+        )
+
     def _e_steps(
         self, proportions: np.ndarray, rates: np.ndarray
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
@@ -88,10 +103,14 @@ class SiteCounts:
         return (high - low).T * (rates - mixed.T)
 
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        methylated, unmethylated = np.zeros((2, *rates.shape))
-        for slab, _, high, low in self._e_steps(proportions, rates):
-            methylated += high.T @ proportions[slab]
-            unmethylated += low.T @ proportions[slab]
+        parts = (
+            (np.dot(high.T, proportions[slab]), np.dot(low.T, proportions[slab]))
+            for slab, _, high, low in self._e_steps(proportions, rates)
+        )
+        methylated, unmethylated = next(parts)
+        for more_methylated, more_unmethylated in parts:
+            methylated += more_methylated
+            unmethylated += more_unmethylated
         methylated *= rates
         unmethylated *= 1 - rates
         return methylated, unmethylated
@@ -106,13 +125,9 @@ class FixedCounts(Block):
 
     @staticmethod
     def of(counts: SiteCounts, rates: np.ndarray, slots: Slots, first_region: int) -> "FixedCounts":
-        seen = np.flatnonzero(counts.methylated[0] + counts.unmethylated[0])
-        own = replace(
-            counts,
-            methylated=counts.methylated[0, seen][None],
-            unmethylated=counts.unmethylated[0, seen][None],
+        return FixedCounts(
+            counts.at(counts.is_seen), rates[slots.offsets[first_region] + np.flatnonzero(counts.is_seen)]
         )
-        return FixedCounts(own, rates[slots.offsets[first_region] + seen])
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         return self.counts.statistics(proportions, self.rates, curvature)

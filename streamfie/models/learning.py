@@ -15,6 +15,9 @@ from streamfie.models.solver import Move
 from streamfie.options import FitOptions
 from streamfie.regions import Regions
 
+# A hidden column is half methylated, at this depth each way.
+HIDDEN_COUNT = 1000.0
+
 
 @dataclass(frozen=True)
 class Rates:
@@ -85,12 +88,14 @@ class LearningModel(Model):
         self.loci, self.used = counts.loci, np.diff(self.slots.offsets) > 0
         free = (f"unknown{n}" for n in range(1, 1000) if f"unknown{n}" not in atlas.cell_types)
         self.cell_types = (*atlas.cell_types, *(next(free) for _ in range(options.unknowns)))
-        self.unknowns, self.seed = options.unknowns, options.seed
-        methylated, depth = (
-            np.pad(values, ((0, 0), (0, options.unknowns))) for values in (counts.methylated, counts.depth)
-        )
-        methylated, depth, self.rates = with_prior(methylated, depth, options.atlas_prior)
-        self.methylated, self.unmethylated = methylated, depth - methylated
+        self.unknowns, self.seed, self.is_joint = options.unknowns, options.seed, options.is_joint
+        methylated, depth = counts.methylated, counts.depth
+        if options.unknowns:
+            methylated, depth = (
+                np.pad(values, ((0, 0), (0, options.unknowns))) for values in (methylated, depth)
+            )
+        self.methylated, self.unmethylated, self.rates = with_prior(methylated, depth, options.atlas_prior)
+        self.unmethylated -= self.methylated
 
     def place(self, slots: Slots, counts: Counts, regions: Regions) -> tuple[Slots, Counts]:
         """The sites that have rates of their own."""
@@ -104,7 +109,8 @@ class LearningModel(Model):
         seen = np.flatnonzero(calls)
         # The variance that the atlas gives a site's mixed rate, over that which the sample's calls do.
         looseness = calls[seen] * (
-            (1 / (self.methylated[seen] + self.unmethylated[seen] + 1)) @ proportions**2
+            (1 / (self.methylated[seen] + self.unmethylated[seen] + 1))
+            @ proportions[: self.rates.shape[1]] ** 2
         )
         return float(np.average(1 / (1 + looseness), weights=calls[seen])) if len(seen) else 1.0
 
@@ -113,15 +119,31 @@ class LearningModel(Model):
         patterns = Patterns.independent(self.slots.locate(rows, self.min_cpgs), self.rates, np.float64)
         return patterns.rows, patterns.posteriors(proportions)
 
+    def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
+        # The prior's three arrays, and the rates of the last round and of the one being tried.
+        return 28 * rows + 4 * sites + 6 * self.rates[self.sites_of(first_region, stop_region)].nbytes
+
     def sites_of(self, first_region: int, stop_region: int) -> slice:
         return slice(int(self.slots.offsets[first_region]), int(self.slots.offsets[stop_region]))
 
-    def prior(self, first_region: int, stop_region: int) -> Prior:
-        own = self.sites_of(first_region, stop_region)
-        return Prior(
-            self.methylated[own],
-            self.unmethylated[own],
-            self.rates[own],
-            self.unknowns,
-            (self.seed, first_region),
+    def prior(self, first_region: int, stop_region: int, is_seen: np.ndarray) -> tuple[Prior, np.ndarray]:
+        """The prior of a block, and which of its sites that covers.
+
+        A lone sample moves no rate where it has no calls. A joint fit keeps all, for the atlas that it writes.
+        """
+        own, kept = self.sites_of(first_region, stop_region), is_seen | self.is_joint
+        methylated, unmethylated, rates = (
+            self.columns(v[own][kept], hidden)
+            for v, hidden in (
+                (self.methylated, HIDDEN_COUNT),
+                (self.unmethylated, HIDDEN_COUNT),
+                (self.rates, 0.5),
+            )
+        )
+        return Prior(methylated, unmethylated, rates, self.unknowns, (self.seed, first_region)), kept
+
+    def columns(self, values: np.ndarray, hidden: float) -> np.ndarray:
+        """With a value for each hidden column."""
+        return (
+            np.column_stack([values, np.full((len(values), self.hidden), hidden)]) if self.hidden else values
         )

@@ -41,20 +41,25 @@ class _Block(LearningBlock):
         return totals[1], totals[0]
 
 
+def fragment_block(
+    model: LearningModel, samples: Iterable[Fragments], first_region: int, stop_region: int
+) -> LearningBlock:
+    own, located = (
+        model.sites_of(first_region, stop_region),
+        [model.slots.locate(rows, model.min_cpgs) for rows in samples],
+    )
+    is_seen = np.bincount((located[0].codes >> 1) - own.start, minlength=own.stop - own.start) > 0
+    prior, kept = model.prior(first_region, stop_region, is_seen)
+    codes = (np.cumsum(np.repeat(kept, 2)) - 1).astype(np.uint32)  # from the model's to the block's
+    for number, rows in enumerate(located):
+        located[number] = replace(rows, codes=codes[rows.codes - 2 * own.start])
+    return _Block(located, prior)
+
+
 class ReAtlas(LearningModel):
     name = "reatlas"
     gives_origins = True
-
-    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> _Block:
-        first_code = np.uint32(2 * self.slots.offsets[first_region])
-        located = (self.slots.locate(fragments, self.min_cpgs) for fragments in samples)
-        return _Block(
-            [replace(rows, codes=rows.codes - first_code) for rows in located],
-            self.prior(first_region, stop_region),
-        )
-
-    def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
-        return 28 * rows + 4 * sites + 4 * self.rates[self.sites_of(first_region, stop_region)].nbytes
+    block = fragment_block
 
 
 MODELS = (ReAtlas,)

@@ -83,8 +83,8 @@ def with_prior(
     half = np.where((weight > 0) | (total == 0), 0.5, 0)
     pooled = (methylated.sum(axis=1, keepdims=True) + half) / (total + 2 * half)
     methylated, depth = methylated + weight * pooled, depth + weight
-    rates = np.divide(methylated, depth, out=np.broadcast_to(pooled, depth.shape).copy(), where=depth > 0)
-    return methylated, depth, np.clip(rates, EDGE, 1 - EDGE)
+    rates = np.divide(methylated, depth, out=np.repeat(pooled, depth.shape[1], axis=1), where=depth > 0)
+    return methylated, depth, np.clip(rates, EDGE, 1 - EDGE, out=rates)
 
 
 def count_runs(regions: np.ndarray) -> int:

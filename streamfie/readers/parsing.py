@@ -23,6 +23,7 @@ def parse(
 ) -> tuple[Fragments, np.ndarray]:
     """The records that the kernel keeps, and each record's fate. Fault and fate 0 mean that all is well."""
     out = Fragments.blank(len(records), 2 * len(records.data))
+    out.counts[:] = 1
     fate = np.zeros(len(records), np.uint8)
     fields = np.empty(MAX_FIELDS, np.int64)
     fault, row = kernel(records.data, records.rows, fields, *out.arrays[1:], fate, *settings)

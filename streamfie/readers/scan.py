@@ -25,6 +25,7 @@ BATCH_RECORDS = 1 << 15
 WHOLE_SCAN_BYTES = 1 << 21
 # Covers 1-based columns, and calls made on the G.
 SLACK = 2
+NEARBY_BYTES = 1 << 14
 LAST_POSITION = 2**31
 
 
@@ -180,8 +181,11 @@ class Scan:
                 offsets = np.concatenate([[entry.begin], offsets, entry.offsets[-1:]])
                 ends = np.concatenate([[-1], ends, [LAST_POSITION]])
             rising = np.minimum.accumulate(offsets[::-1])[::-1]
+            # Reading on to a start that is close costs less than stopping and seeking.
+            is_last = np.diff(rising >> 16, append=2**47) > NEARBY_BYTES
+            firsts, lasts = rising[np.append(True, is_last[:-1])[: len(rising)]], ends[is_last]
             yield from (
-                (contig, offset, end) for offset, end in zip(rising.tolist(), ends.tolist(), strict=True)
+                (contig, offset, end) for offset, end in zip(firsts.tolist(), lasts.tolist(), strict=True)
             )
 
     def _follow(self, blocks: bgzf.Blocks) -> Iterator[Records]:

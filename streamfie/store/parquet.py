@@ -64,14 +64,8 @@ def write_sample(
         pq.ParquetWriter(
             partial,
             FRAGMENTS,
-            compression="zstd",
-            compression_level=1,
-            use_dictionary=["sample", "count"],
-            column_encoding={
-                "region": "DELTA_BINARY_PACKED",
-                "sites.list.element": "DELTA_BINARY_PACKED",
-                "pattern": "DELTA_LENGTH_BYTE_ARRAY",
-            },
+            compression="lz4",
+            use_dictionary=["sample"],
             write_statistics=["region"],
             write_page_checksum=True,
             store_schema=False,

@@ -18,6 +18,7 @@ from streamfie.store import Stored
 
 SURVEY_REGIONS, MOST_SURVEY_GROUPS = 2500, 8
 LEAST_SITES, LEAST_REGIONS = 10, 20
+ROWS_CHECKED = 10_000
 # A region with this many fragments shows nearly all of its CpGs.
 DEEP = 8
 REMEDY = "Use an atlas and regions made for the reads' genome build."
@@ -88,7 +89,7 @@ class Expectations:
 
     def require_match(self, sample: Stored, rows: Fragments, has_unknowns: bool) -> None:
         """`rows` is the sample's survey."""
-        called = rows.take(np.flatnonzero((rows.counts > 0) & self.used[rows.groups]))
+        called = rows.take(np.flatnonzero((rows.counts > 0) & self.used[rows.groups])[:ROWS_CHECKED])
         if self.site_keys is not None:
             self._check_sites(called, self.site_keys)
         else:
