@@ -90,18 +90,34 @@ def formats(work, _):
         ("cram", 8, ("--regions", regions, *fasta), samtools),
     ):
         file = folder / f"sample.{suffix}"
-        ours = streamfie(
-            "ingest",
-            "--samples",
-            sheet_of(work / "sheet.tsv", [file], samples),
-            *options,
-            "--store",
-            fresh(work / "store"),
-        )
+        for count in (1, samples):  # the first compiles this format's kernels
+            sheet = sheet_of(work / "sheet.tsv", [file], count)
+            ours = streamfie("ingest", "--samples", sheet, *options, "--store", fresh(work / "store"))
         theirs = in_parallel(peer, [file] * samples, work).seconds
         print(
             f"{samples} {suffix}: streamfie {ours}; {peer[0]} {theirs:.2f} s: {theirs / ours.seconds:.2f} times"
         )
+
+
+def counting(work, peers):
+    """Ingest of 20 pat files, against wgbstools' homog counting their U, X and M fragments for UXM."""
+    folder = write_formats(
+        work / "formats", SimulationOptions(cell_types=31, markers=400, spacing=37000, genome_wide=True)
+    )
+    pats, blocks = [folder / "sample.pat.gz"] * 20, work / "blocks.bed"
+    lines = (folder / "blocks.bed").read_text().splitlines(keepends=True)
+    blocks.write_text("".join(line for line in lines if "startCpG" not in line))
+    sheet = sheet_of(work / "sheet.tsv", pats, len(pats))
+    ours = streamfie(
+        "ingest", "--samples", sheet, "--regions", folder / "blocks.bed", "--store", fresh(work / "store")
+    )
+    print(f"streamfie {ours}")
+    if peers.homog:
+        pipe = 'tabix -R "$0" "$3" | "$1" -b "$2" -l 4 -r 0,0.251,0.75,1'
+        theirs = in_parallel(
+            ["sh", "-c", pipe, folder / "indices.bed", peers.homog, blocks], pats, work
+        ).seconds
+        print(f"tabix into homog {theirs:.2f} s: {theirs / ours.seconds:.2f} times")
 
 
 def plain_em_update():
@@ -315,7 +331,7 @@ def nightly(work, _):
 def scaling(work, _):
     """Ingest and fit on one worker and on two; then 250 and 1,000 samples of 5x."""
 
-    def run(cohort, samples, *options):
+    def run(cohort, samples, *options, model=()):
         inputs = (
             "--samples",
             sheet_of(work / "sheet.tsv", reads_of(cohort), samples),
@@ -323,22 +339,26 @@ def scaling(work, _):
             cohort / "regions.bed",
         )
         return streamfie("ingest", *inputs, "--store", fresh(work / "store"), *options), fit(
-            work / "store", cohort / "atlas.tsv", *options
+            work / "store", cohort / "atlas.tsv", *options, *model
         )
 
     cohort = simulated(work / "cohort", *COHORT)
-    one, two, dask = (run(cohort, 80, "--workers", *options) for options in ((1,), (2,), (2, "--processes")))
+    one, two, dask = (run(cohort, 40, "--workers", *options) for options in ((1,), (2,), (2, "--processes")))
     for step, name in enumerate(("ingest", "fit")):
         print(
             f"{name}: one {one[step]}; two {two[step]}: {one[step].seconds / two[step].seconds:.2f} times; "
             f"on Dask {dask[step]}"
         )
     print(
-        f"a stored sample: {sum(path.stat().st_size for path in (work / 'store').rglob('*')) / 80e6:.2f} MB"
+        f"a stored sample: {sum(path.stat().st_size for path in (work / 'store').rglob('*')) / 40e6:.2f} MB"
     )
     shallow = simulated(work / "shallow", *COHORT, "--depth", 5)
     for samples in (250, 1000):
-        print("{} samples: ingest {}; fit {}".format(samples, *run(shallow, samples)))
+        print(
+            "{} samples: ingest {}; fit {}".format(
+                samples, *run(shallow, samples, model=("--model", "celfie-ish"))
+            )
+        )
     with cluster.connect(Compute(processes=True)) as workers:
         began = time.perf_counter()
         list(workers.each(abs, range(2000)))
@@ -351,6 +371,7 @@ CHECKS = {
         one_sample,
         ingest,
         formats,
+        counting,
         cohort,
         deep,
         per_update,
@@ -370,6 +391,7 @@ if __name__ == "__main__":
     parser.add_argument("--deconvolution", help="deconvolution_models' program")
     parser.add_argument("--celfie", help="the command that runs CelFiE's celfie.py")
     parser.add_argument("--tim", help="the command that runs CelFiE's tim.py")
+    parser.add_argument("--homog", help="wgbstools' homog program")
     arguments = parser.parse_args()
     arguments.work.mkdir(exist_ok=True)
     streamfie("demo", fresh(arguments.work / "demo"))  # compiles the kernels

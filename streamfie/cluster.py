@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from threadpoolctl import threadpool_limits
 
 from streamfie import files
+from streamfie.allocator import keep_freed_memory
 from streamfie.errors import ClusterError, InputError, describe, some
 from streamfie.options import Compute, Slurm
 from streamfie.version import __version__
@@ -93,10 +94,11 @@ class _Threads(Workers):
 
 
 @functools.cache
-def _use_one_blas_thread() -> None:
+def _prepare_worker() -> None:
     import numpy  # noqa: F401  (only libraries that are loaded can be limited)
 
     threadpool_limits(1, "blas")
+    keep_freed_memory()
 
 
 def _require_version(who: str, theirs: str, ours: str) -> None:
@@ -119,7 +121,7 @@ class _Task:
 
     def __call__(self, *arguments: Any) -> Any:
         _require_version("A worker", __version__, self.version)  # it may have joined after the first check
-        _use_one_blas_thread()
+        _prepare_worker()
         return self.function(*(value.value if isinstance(value, _Plain) else value for value in arguments))
 
 
@@ -292,6 +294,8 @@ def _new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
         dashboard_address=f"{LOOPBACK}:0",  # left unset, it listens on every interface
         worker_dashboard_address=f"{LOOPBACK}:0",
         silence_logs=logging.CRITICAL,
+        # Ctrl-C reaches the workers too, and each would print a traceback.
+        preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
     )
     return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
 

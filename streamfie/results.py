@@ -136,7 +136,9 @@ class Results:
             {name: [getattr(estimate, name) for estimate in self.estimates] for name in SAMPLE_COLUMNS}
         )
 
-    def write(self, folder: files.PathLike, more: Mapping[str, bytes] | None = None) -> None:
+    def write(
+        self, folder: files.PathLike, more: Mapping[str, bytes] | None = None, keep_report: bool = False
+    ) -> None:
         """Publish the tables, and any `more` files, in one step."""
         folder = files.absolute(folder)
         shares = (
@@ -164,7 +166,8 @@ class Results:
         record = replace(self.run, tables={name: files.digest(contents[name]) for name in TABLES})
         contents["run.json"] = files.json_bytes(asdict(record))
         is_input = self.run.inputs.get("atlas") == files.join(folder, FITTED_ATLAS)
-        publish(folder, contents, outdated=[*report_files(folder), *[FITTED_ATLAS] * (not is_input)])
+        outdated = [] if keep_report else report_files(folder)
+        publish(folder, contents, outdated if is_input else [*outdated, FITTED_ATLAS])
 
 
 def report_files(folder: str) -> list[str]:

@@ -254,3 +254,9 @@ def test_looking_after_a_store(site, run):
     run("store", "remove", store, "sample2")
     assert "Deleted 1" in run("store", "clean", store, "--older-than", 0).err
     assert not any(b"sample2" in path.read_bytes() or "sample2" in path.name for path in store.rglob("*.*"))
+
+
+def test_a_pattern_may_match_indexes(cohort, run, tmp_path):
+    matched = sorted(cohort.glob("reads/sample1.*"))
+    run("ingest", *matched, "--regions", cohort / "regions.bed", "--store", tmp_path / "store")
+    assert len(matched) == 2 and len(list(tmp_path.glob("store/samples/*"))) == 1

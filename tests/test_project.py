@@ -3,6 +3,7 @@
 import ast
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -99,6 +100,7 @@ LAYERS = [
         "files",
         "remote",
         "options",
+        "allocator",
         "caching",
         "progress",
         "errors",

@@ -196,3 +196,26 @@ def test_arrays_give_what_files_do(cohort, tmp_path):
     )
     with pytest.raises(streamfie.InputError, match="1, 0 and NaN"):
         streamfie.fit_arrays(**given, reads={"a": 2 * matrix})
+
+
+def test_a_report_lasts_until_the_results_change(cohort, run, tmp_path):
+    fit = ("fit", "--store", cohort / "store", "--atlas", cohort / "atlas.tsv", "--out", tmp_path / "out")
+    write(tmp_path / "sheet.tsv", [("sample1", "a"), ("Sample 2", "b")], ["sample", "arm"])
+    run(*fit)
+    assert "no row for 3 of the 4" in run("report", tmp_path / "out", "--samples", tmp_path / "sheet.tsv").err
+    run(*fit)
+    assert (tmp_path / "out/report.html").exists()
+    run(*fit, "--model", "nnls")
+    assert not (tmp_path / "out/report.html").exists()
+    write(tmp_path / "truth.tsv", [("type1", 0.5), ("Type 2", 0.5)], ["cell_type", "proportion"])
+    assert "Type 2" in run("evaluate", tmp_path / "out", "--truth", tmp_path / "truth.tsv").err
+
+
+def test_a_dry_run_checks_the_column_to_compare(cohort, run, tmp_path):
+    write(
+        tmp_path / "sheet.tsv", [("a", cohort / "reads/sample1.epiread.gz", "x")], ["sample", "path", "arm"]
+    )
+    (tmp_path / "run.toml").write_text(
+        f'samples = "sheet.tsv"\natlas = "{cohort}/atlas.tsv"\nstore = "store"\nout = "out"\n[report]\ngroup_by = ["amr"]'
+    )
+    assert "amr" in run("run", tmp_path / "run.toml", "--dry-run", status=2).err

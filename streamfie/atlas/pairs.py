@@ -81,7 +81,8 @@ def find_pairs(layout: Layout, columns: Sequence[int]) -> Pairs:
     if unpaired or not roles:
         raise InputError(
             f"{layout.path}: after the coordinates, each name needs one methylated and one depth column, "
-            f"such as liver_meth and liver_depth. That does not hold for {some(unpaired or ['any name'])}."
+            f"such as liver_meth and liver_depth. That does not hold for {some(unpaired or ['any name'])}. "
+            "If this is only a list of markers, make an atlas over it with `streamfie atlas build`."
         )
     return {name: (methylated[0], depth[0]) for name, (methylated, depth) in roles.items()}
 

@@ -1,6 +1,5 @@
 """The command line: parse, call one function, print. Heavy libraries load only when a command runs."""
 
-import ctypes
 import gc
 import logging
 import os
@@ -10,13 +9,13 @@ from collections.abc import Sequence
 
 import click
 
+from streamfie.allocator import keep_freed_memory
 from streamfie.cli import atlas, pipeline, store, tools
 from streamfie.errors import StreamfieError, UsageError, describe
 from streamfie.progress import log
 from streamfie.version import __version__
 
 BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -40,7 +39,7 @@ def run(arguments: Sequence[str]) -> int:
         error.show()
         return error.exit_code
     except click.Abort:
-        log.error("Interrupted. Finished samples are kept: run the same command to go on.")
+        log.error("Interrupted. Nothing stored is lost: run the same command again.")
         return INTERRUPTED
     except Exception as error:
         log.debug("Traceback", exc_info=True)
@@ -51,17 +50,10 @@ def run(arguments: Sequence[str]) -> int:
         log.removeHandler(handler)
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc unmaps each large array as it is freed, and every thread pays for the page faults."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(M_MMAP_THRESHOLD, 1 << 25)
-        mallopt(M_TRIM_THRESHOLD, 1 << 26)
-
-
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # workers are the parallelism
     gc.set_threshold(200_000)  # importing numba makes many objects, and no garbage
-    _keep_freed_memory()
+    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])
     if status == INTERRUPTED:

@@ -84,7 +84,7 @@ def summary(source: str, thetas: str | None, figure: str | None) -> None:
     loaded = streamfie.read_atlas(source, thetas)
     seen = overview(loaded)
     _say_what_it_serves(loaded)
-    show.table(["cell type", "own markers", "markers without a value"], seen.cell_types)
+    show.table(["cell type", "markers where it stands out", "markers without a value"], seen.cell_types)
     click.echo()
     show.table(["hardest to separate", "from", "markers that differ"], seen.hard_pairs[:10])
     if figure:

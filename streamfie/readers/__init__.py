@@ -31,7 +31,7 @@ def recognise(head: Head, name: str | None = None) -> Format:
     first_line = head.lines[min(head.heading_lines, len(head.lines) - 1)][:120].decode(errors="replace")
     raise InputError(
         f"{head.path}: the format is not recognised from rows like {first_line!r}. "
-        f"Name it with --format ({', '.join(FORMATS)})."
+        f"Give a sample sheet with --samples; otherwise name the format with --format ({', '.join(FORMATS)})."
     )
 
 

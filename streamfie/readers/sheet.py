@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from streamfie import files, tables
 from streamfie.errors import InputError, UsageError
 from streamfie.progress import log
-from streamfie.readers import samples_in
+from streamfie.readers import index, samples_in
 
 MAX_NAME_LENGTH = 1000
 _SUFFIXES = re.compile(
@@ -30,6 +30,11 @@ def name_of(path: str) -> str:
     """A file's name, less its format's suffixes."""
     name = files.split(path)[1]
     return _SUFFIXES.sub("", name) or name
+
+
+def without_companions(paths: Sequence[str]) -> list[str]:
+    """A pattern such as `reads/*` also matches indexes and checksums."""
+    return [path for path in paths if not path.endswith((*index.SUFFIXES, ".gzi", ".md5"))]
 
 
 def gather(paths: Sequence[str], sheet: str | None) -> list[Sample]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamfie import files, tables
 from streamfie.errors import InputError, some
+from streamfie.progress import log
 from streamfie.results import Results, read_results
 
 ANY_SAMPLE = ""
@@ -66,6 +67,10 @@ def evaluate(results: files.PathLike | Results, truth: files.PathLike) -> Scores
         raise InputError(
             f"{truth} has no sample, or no cell type, in common with the results (it has {some(known)} and "
             f"{some(true_types)}). Use the same names."
+        )
+    if unfitted := [name for name in true_types if name not in found.run.cell_types]:
+        log.warning(
+            "The results lack %s, so they score as estimates of 0. Check the spelling.", some(unfitted)
         )
     names = list(dict.fromkeys([*found.run.cell_types, *true_types]))
     estimates = np.array([[*e.proportion, *[0] * (len(names) - len(e.proportion))] for e in scored.values()])

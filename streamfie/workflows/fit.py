@@ -89,7 +89,7 @@ def publish_results(
         raise InputError(
             f"No sample could be fitted, so {folder} keeps its last results. {first.sample}: {first.message}"
         )
-    results.write(folder, more)
+    results.write(folder, more, keep_report=not more and history.is_unchanged(previous, results))
     files.remove(files.join(folder, CHECKPOINT))
 
 
@@ -254,12 +254,12 @@ def _matches(model: Model, atlas: Atlas, regions: Regions) -> dict[str, int]:
         "atlas_rows": len(found),
         "atlas_rows_outside_store": int((~found).sum()),
     }
-    if counts["used"] < len(regions) or not found.all():
+    if counts["used"] < len(regions):
         log.info(
-            "Using %d of the store's %d regions; %d of the atlas's %d rows lie outside them",
+            "Using %d of the store's %d regions; at the others, the atlas lacks values that the model needs",
             counts["used"],
             len(regions),
-            counts["atlas_rows_outside_store"],
-            len(found),
         )
+    if not found.all():
+        log.info("%d of the atlas's %d rows lie outside the store's regions", (~found).sum(), len(found))
     return counts

@@ -58,3 +58,10 @@ def changes(
         fitted=fitted,
         moved=moved,
     )
+
+
+def is_unchanged(previous: Results | None, results: Results) -> bool:
+    if not previous or results.run.changes.fitted or previous.run.metadata != results.run.metadata:
+        return False
+    old, new = ([(e.sample, e.status, e.message) for e in own.estimates] for own in (previous, results))
+    return old == new

@@ -60,7 +60,7 @@ def ingest(
     """
     listed = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
     loose = dict.fromkeys(files.absolute(path) for path in listed)
-    cohort = sheet.gather(list(loose), files.absolute(samples) if samples else None)
+    cohort = sheet.gather(sheet.without_companions(list(loose)), files.absolute(samples) if samples else None)
     markers = read_regions(regions)
     options = checked(options or ReadOptions(), markers)
     opened = Store.open(store, create=True)

@@ -97,10 +97,12 @@ def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
     """Tab-separated text, in pieces: each read's posterior for every cell type, once for each region it reaches."""
     fitted, names = _Fitted.load(results, sample), ReadNames()
     model, receipt = fitted.model, fitted.stored.receipt
-    if not model.gives_origins or receipt.kind != READS:
+    if receipt.kind != READS:
+        raise InputError(f"{sample} holds counts, and origins need reads. Ingest its epireads or alignments.")
+    if not model.gives_origins:
         able = ", ".join(name for name, kind in models.MODELS.items() if kind.gives_origins)
         raise InputError(
-            f"Origins need reads, fitted by one of these models: {able}. {sample} was fitted by {fitted.name}."
+            f"{sample} was fitted by {fitted.name}, which gives no origins. Fit with one of these: {able}."
         )
     source = Sample(sample, tuple(receipt.paths))
     if receipt.inputs["files"] not in {

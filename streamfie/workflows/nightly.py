@@ -16,7 +16,7 @@ from streamfie.regions import Regions
 from streamfie.results import Results, earlier_results
 from streamfie.store import Store
 from streamfie.workflows import fit, history, ingest
-from streamfie.workflows.report import report_contents
+from streamfie.workflows.report import compared_columns, report_contents
 
 # Files that show by their own ending whether they are whole.
 SELF_CHECKING = (b"\x1f\x8b", b"CR")
@@ -32,8 +32,7 @@ class _Inputs:
 
     @staticmethod
     def of(config: Config) -> "_Inputs":
-        found = files.matching(config.watch) if config.watch else []
-        paths = [path for path in found if not path.endswith((*index.SUFFIXES, ".gzi", ".md5"))]
+        paths = sheet.without_companions(files.matching(config.watch)) if config.watch else []
         if not paths and not config.samples:
             raise InputError(
                 f"No file matches {config.watch}. Check the pattern, and that its storage is mounted."
@@ -65,6 +64,8 @@ def preview(config: Config) -> list[tuple[str, str, str]]:
     """For each sample, whether and why it would be ingested and fitted. Nothing is written."""
     inputs, store = _Inputs.of(config), Store(config.store)
     entries = Store.open(store.path).entries() if files.exists(store.manifest_path) else {}
+    if config.samples and not config.report.samples:
+        compared_columns({sample.name: sample.metadata for sample in inputs.cohort}, config.report.group_by)
     jobs = ingest.plan(inputs.cohort, inputs.regions, inputs.options, entries)
     recent, unverifiable = _arriving(jobs, config.settle_seconds)
     stored = [entry.stored for job in jobs if (entry := entries.get(job.sample.name)) and entry.stored]

@@ -9,6 +9,7 @@ import numpy as np
 from streamfie import figures, files, tables
 from streamfie.errors import InputError, some, unknown_name
 from streamfie.options import ReportOptions
+from streamfie.progress import log
 from streamfie.publish import publish
 from streamfie.readers.sheet import read_metadata
 from streamfie.reporting import charts, comparison, page
@@ -36,14 +37,21 @@ def _metadata(results: Results, sheet: str | None) -> dict[str, dict[str, str]]:
         raise InputError(
             f"{sheet} names none of the fitted samples (it has {some(given)}; they are {some(names)})."
         )
+    if given and (unlisted := [name for name in names if name not in given]):
+        log.warning(
+            "%s has no row for %d of the %d samples: %s", sheet, len(unlisted), len(names), some(unlisted)
+        )
     known = {name: results.run.metadata.get(name, {}) | given.get(name, {}) for name in names}
     columns = dict.fromkeys(column for own in known.values() for column in own)
     return {name: {column: own.get(column, "") for column in columns} for name, own in known.items()}
 
 
-def _compared(metadata: Mapping[str, Mapping[str, str]], wanted: Sequence[str]) -> dict[str, list[str]]:
+def compared_columns(
+    metadata: Mapping[str, Mapping[str, str]], wanted: Sequence[str]
+) -> dict[str, list[str]]:
     columns = {
-        column: [own[column] for own in metadata.values()] for column in next(iter(metadata.values()), ())
+        column: [own.get(column, "") for own in metadata.values()]
+        for column in dict.fromkeys(column for own in metadata.values() for column in own)
     }
     spelt = {column.casefold(): column for column in columns}
     for name in wanted:
@@ -69,7 +77,7 @@ def report_contents(results: Results, options: ReportOptions) -> dict[str, bytes
         np.array([estimate.proportion for estimate in fitted]),
         _metadata(results, options.samples),
     )
-    compared = _compared(metadata, options.group_by) if fitted else {}
+    compared = compared_columns(metadata, options.group_by) if fitted else {}
     comparisons = [
         comparison.compare(column, values, shares, run.cell_types) for column, values in compared.items()
     ]
