@@ -1,6 +1,6 @@
 """Score every model on mixtures of real fragments and on simulations; check intervals and flags.
 
-python scripts/yardstick.py [real] [simulated] [spikes] [intervals] [flags] [prior]
+python scripts/yardstick.py [real] [real_counts] [simulated] [spikes] [intervals] [flags] [prior]
 """
 
 import sys
@@ -9,13 +9,16 @@ from dataclasses import replace
 import numpy as np
 from learn_states import learn, real_data
 from scipy.optimize import nnls
+from timing import SHARED
 
-from streamfie import BuildOptions, FitOptions, SimulationOptions
+from streamfie import BuildOptions, FitOptions, ReadOptions, SimulationOptions, read_atlas
+from streamfie.atlas.loading import read_regions
 from streamfie.fragments import Fragments
 from streamfie.models import served_by, uxm_states
 from streamfie.models.references import summarise
 from streamfie.models.uxm import class_counts
 from streamfie.regions import POSITIONS
+from streamfie.simulation.mixing import labelled_pools
 from streamfie.simulation.world import World, draw_proportions
 from streamfie.workflows.arrays import as_stored, fit_stored
 from streamfie.workflows.build import assemble
@@ -67,13 +70,8 @@ def unweighted_uxm(rows, atlas):
     return shares / shares.sum()
 
 
-def real():
-    """Each marker's constants are learnt from the other half of the chromosomes."""
-    atlas, pools = real_data()
+def real_mixtures(atlas, pools, full=30, few=100):
     pools = replace(pools, fragments={name: pools.fragments[name] for name in atlas.cell_types})
-    halves, weights = atlas.markers.contig % 2, uxm_states.state_weights
-    crossed = [weights(atlas.classes.fractions, learn(atlas, pools, halves != half)) for half in (0, 1)]
-    uxm_states.state_weights = lambda *_: np.where(halves[:, None, None] == 0, *crossed)
     sizes = pools.sizes()
     large = np.flatnonzero(sizes > 300)
 
@@ -84,17 +82,37 @@ def real():
 
     kinds = {
         "all fragments": [sizes],
-        "full": [sizes * random.uniform(0.1, 1, len(sizes)) for _ in range(30)],
-        "sparse": [sparse() for _ in range(100)],
-        "sparse, resampled to 10,000": [sparse(10_000) for _ in range(100)],
+        "full": [sizes * random.uniform(0.1, 1, len(sizes)) for _ in range(full)],
+        "sparse": [sparse() for _ in range(few)],
+        "sparse, resampled to 10,000": [sparse(10_000) for _ in range(few)],
     }
-    show("mixtures", "uxm", "unweighted uxm", "uxm-states", "ratio", "coverage", "absent detected", "flagged")
     for kind, drawn in kinds.items():
         counts = np.array(drawn).astype(np.int64)
-        samples, truth = (
-            [as_stored(pools.draw(own, random).fragments, atlas.markers) for own in counts],
-            counts / counts.sum(axis=1, keepdims=True),
-        )
+        samples = [as_stored(pools.draw(own, random).fragments, atlas.markers) for own in counts]
+        yield kind, samples, counts / counts.sum(axis=1, keepdims=True)
+
+
+def real_counts():
+    """The same reads, under the published atlas of per-CpG counts."""
+    folder, models = SHARED / "loyfer_odd", ("celfie-auto", "celfie-ish", "reatlas", "celfie")
+    atlas = replace(read_atlas(folder / "atlas.tsv"), markers=read_regions(folder / "regions.bed"))
+    pools = labelled_pools(str(folder / "mixture.epiread.gz"), atlas.markers, ReadOptions())
+    show("mixtures", *models, "coverage", "absent detected")
+    for kind, samples, truth in real_mixtures(atlas, pools, 10, 20):
+        fits = [fit(samples, atlas, model) for model in models]
+        false = column(fits[0], "detected")[truth == 0].mean() if (truth == 0).any() else 0
+        errors = (rmse(column(results), truth).mean() for results in fits)
+        show(kind, *errors, f"{covers(fits[0], truth)[truth > 0].mean():.0%}", f"{false:.1%}")
+
+
+def real():
+    """Each marker's constants are learnt from the other half of the chromosomes."""
+    atlas, pools = real_data()
+    halves, weights = atlas.markers.contig % 2, uxm_states.state_weights
+    crossed = [weights(atlas.classes.fractions, learn(atlas, pools, halves != half)) for half in (0, 1)]
+    uxm_states.state_weights = lambda *_: np.where(halves[:, None, None] == 0, *crossed)
+    show("mixtures", "uxm", "unweighted uxm", "uxm-states", "ratio", "coverage", "absent detected", "flagged")
+    for kind, samples, truth in real_mixtures(atlas, pools):
         ours = fit(samples, atlas)
         found = (
             column(fit(samples, atlas, "uxm")),
@@ -248,7 +266,8 @@ def prior():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (real, simulated, spikes, intervals, flags, prior)}
+    parts = {part.__name__: part for part in (real, real_counts, simulated, spikes, intervals, flags, prior)}
     for name in sys.argv[1:] or parts:
         print(f"\n{name}")
+        random = np.random.default_rng(0)  # so that a part gives the same figures alone
         parts[name]()

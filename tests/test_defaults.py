@@ -14,6 +14,7 @@ from streamfie import BuildOptions, FitOptions, SimulationOptions
 from streamfie.atlas.summary import pooled_where_missing
 from streamfie.fragments import Fragments
 from streamfie.models import uxm_states
+from streamfie.models.celfie_auto import sharpened
 from streamfie.models.references import summarise
 from streamfie.simulation.world import World, draw_proportions
 from streamfie.workflows.arrays import as_stored, fit_stored
@@ -278,3 +279,25 @@ def test_mixing_pure_samples_and_residuals(tmp_path, run):
     markers = pl.read_csv(io.StringIO(run("residuals", mixed / "out", "../odd name").out), separator="\t")
     assert len(markers) == 90 and markers["residual"].std() < 0.4 * markers["observed"].std()
     assert len(run("origin", mixed / "out", "../odd name").out.splitlines()) > 0.95 * len(lines(reads))
+
+
+def test_the_default_copes_with_the_published_counts(loyfer):
+    """That atlas understates its types' differences, so a fit of single calls overshoots."""
+    folder, store = loyfer
+    default, by_call, published = (
+        streamfie.evaluate(
+            streamfie.fit(store=store, atlas=folder / "atlas.tsv", options=streamfie.FitOptions(model=model)),
+            folder / "truth.tsv",
+        ).samples[0][1]
+        for model in (None, "celfie", "celfie-ish")
+    )
+    assert default < 0.7 * by_call and default < 1.1 * published
+
+
+def test_sharpening_keeps_means_and_spreads_log_odds():
+    rates = np.random.default_rng(0).uniform(0.1, 0.9, (50, 8))
+    sharp = sharpened(rates, 2)
+    assert np.allclose(sharp.mean(axis=1), rates.mean(axis=1), atol=1e-3)
+    assert np.allclose(
+        np.diff(np.log(sharp / (1 - sharp))), 2 * np.diff(np.log(rates / (1 - rates))), atol=1e-3
+    )

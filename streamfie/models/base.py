@@ -79,7 +79,7 @@ class Model(ABC):
     is_least_squares: ClassVar[bool] = False
     gives_origins: ClassVar[bool] = False
     gives_intervals: ClassVar[bool] = False
-    systematic_error: ClassVar[float] = 0.0  # relative to a share, and the same at any depth
+    systematic_error = 0.0  # relative to a share, and the same at any depth
     hidden = 0  # columns after the cell types, whose share is not reported
     used: np.ndarray  # which of the store's regions the atlas covers
 

@@ -144,9 +144,7 @@ def _estimate(sample: Stored, fitting: Fitting, workers: Workers) -> Estimate:
     )
     if not (fitting.model.gives_intervals and ascent.converged):
         return estimate
-    found = _intervals(
-        ascent, problem, fitting, telling, model.information_kept(survey, ascent.proportions[0]), estimate
-    )
+    found = _intervals(ascent, problem, fitting, model, survey, telling, estimate)
     low, high = np.minimum(found.low, estimate.proportion), np.maximum(found.high, estimate.proportion)
     return replace(
         estimate,
@@ -161,8 +159,9 @@ def _intervals(
     ascent: Ascent,
     problem: tiles.TiledProblem,
     fitting: Fitting,
+    model: Model,
+    survey: Fragments,
     telling: np.ndarray,
-    kept: float,
     estimate: Estimate,
 ) -> Intervals:
     statistics, n_types = ascent.statistics, len(fitting.model.cell_types)
@@ -172,9 +171,10 @@ def _intervals(
     # EM only approaches 0: a share of less than a hundredth of a fragment is absent.
     shares = np.where(ascent.proportions[0] * statistics.weight < 0.01, 0, ascent.proportions[0])
     squares, hidden = shares[:n_types] ** 2, (0, len(shares) - n_types)
-    systematic = fitting.model.systematic_error * np.sqrt(squares + squares @ fitting.expected.likeness)
+    systematic = model.systematic_error * np.sqrt(squares + squares @ fitting.expected.likeness)
     # A hidden column's share is handed back to the cell types in proportion.
     groups = np.column_stack([fitting.groups, *[estimate.proportion] * hidden[1]])
     scatter = problem.scatter(ascent.proportions[0])
+    kept = model.information_kept(survey, ascent.proportions[0])
     statistics = replace(statistics, curvature=kept * statistics.curvature)
     return intervals(shares, statistics, scatter, np.pad(telling, hidden), np.pad(systematic, hidden), groups)
