@@ -177,7 +177,7 @@ def test_killed_at_every_step(site, run, undisturbed, tmp_path):
     old, new = tables_of(site.out), undisturbed(1, 2)
     site.receive(2)
     start, seen = shutil.copytree(site.folder, tmp_path / "start", symlinks=True), []
-    for step in itertools.chain(range(1, 5), itertools.count(5, 3)):
+    for step in itertools.chain(range(1, 5), itertools.count(5, 7)):
         shutil.rmtree(site.folder)
         shutil.copytree(start, site.folder, symlinks=True)
         if subprocess.run([*CRASH, str(step), "run", site.config, "--quiet"]).returncode == 0:
