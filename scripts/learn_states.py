@@ -1,20 +1,20 @@
-"""Learn the constants of `uxm-states` from fragments of known origin, and print them.
+"""Learn the curve from a U fraction to weights on the fragment states, and print it.
 
 python scripts/learn_states.py
 """
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 from timing import SHARED
 
 from streamfie import ReadOptions, read_atlas
 from streamfie.fragments import UNMETHYLATED
-from streamfie.models.uxm_states import STATES, features
+from streamfie.models.states import STATES, U_FRACTIONS
 from streamfie.simulation.mixing import labelled_pools
 from streamfie.workflows.arrays import as_stored
 
-PENALTY = 0.02
+UPDATES = 300
+# Keeps every weight above 0.
+PSEUDOCOUNT = 0.5
 
 
 def real_data():
@@ -23,28 +23,24 @@ def real_data():
 
 
 def learn(atlas, pools, is_used_marker):
-    """The log weights that make the labelled fragments on these markers most likely."""
-    described, parts = features(atlas.classes.fractions), []
+    """The curve that makes the labelled fragments on these markers most likely, by EM."""
+    parts = []
     for column, name in enumerate(atlas.cell_types):
         rows = as_stored(pools.fragments[name], atlas.markers)
         rows = rows.take((rows.counts > 0) & is_used_marker[rows.groups])
         unmethylated = rows.per_row(rows.calls == UNMETHYLATED)[:, None]
         chances = STATES**unmethylated * (1 - STATES) ** (rows.lengths[:, None] - unmethylated)
-        parts.append((described[rows.groups, column], chances, rows.counts))
-    inputs, chances, counts = map(np.concatenate, zip(*parts, strict=True))
-
-    def loss(flat):
-        weights = softmax(inputs @ flat.reshape(-1, len(STATES)), axis=1)
-        evidence = (weights * chances).sum(axis=1)
-        slope = inputs.T @ (counts[:, None] * weights * (chances / evidence[:, None] - 1))
-        return PENALTY * flat @ flat - counts @ np.log(evidence), 2 * PENALTY * flat - slope.reshape(-1)
-
-    start = np.zeros(inputs.shape[1] * len(STATES))
-    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 400}).x.reshape(
-        -1, len(STATES)
-    )
+        parts.append((atlas.classes.fractions[rows.groups, column], chances, rows.counts))
+    fractions, chances, counts = map(np.concatenate, zip(*parts, strict=True))
+    nearness = np.column_stack([np.interp(fractions, U_FRACTIONS, knot) for knot in np.eye(len(U_FRACTIONS))])
+    curve = np.full((len(U_FRACTIONS), len(STATES)), 1 / len(STATES))
+    for _ in range(UPDATES):
+        evidence = (nearness @ curve * chances).sum(axis=1)
+        curve = curve * (nearness.T @ (chances * (counts / evidence)[:, None])) + PSEUDOCOUNT
+        curve /= curve.sum(axis=1, keepdims=True)
+    return curve
 
 
 if __name__ == "__main__":
     atlas, pools = real_data()
-    print(learn(atlas, pools, np.ones(len(atlas.markers), bool)).round(2).tolist())
+    print(learn(atlas, pools, np.ones(len(atlas.markers), bool)).round(4).tolist())

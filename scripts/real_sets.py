@@ -163,8 +163,43 @@ def write_counts(path, places, counts):
     return path
 
 
-def new_blood_donors(folder, random, folds=8, mixtures=12, calls=60):
+def new_blood_donors(folder, random):
     """E: mixtures of one donor of each blood type, under the pooled counts of the other donors."""
+    return blood_folds(folder, random, pooled_atlas)
+
+
+def new_blood_donors_built(folder, random):
+    """E2: as E, but `atlas build` is given the other donors one by one."""
+    return blood_folds(folder, random, built_atlas)
+
+
+def pooled_atlas(folder, places, donors, samples):
+    pooled = {}
+    for name, counts in donors.items():
+        pooled[name.split("-")[0]] = pooled.get(name.split("-")[0], 0) + counts
+    atlas = write_counts(folder / "atlas.tsv", places, pooled)
+    return ingested(folder, [write_counts(folder / "samples.tsv", places, samples)], atlas), atlas
+
+
+def built_atlas(folder, places, donors, samples):
+    """An atlas is built from CpGs, so each region stands as one."""
+    sites = [(contig, start, start + 1) for contig, start, _ in sorted(places.rows())]
+    order = places.with_row_index().sort(places.columns)["index"].to_numpy()
+    regions = write_rows(folder / "regions.bed", sites)
+
+    def bedgraph(name, counts):
+        rows = zip(sites, counts[order].tolist(), strict=True)
+        return write_rows(
+            folder / f"{name}.bedGraph", ((*site, 100 * m // n, m, n - m) for site, (m, n) in rows if n)
+        )
+
+    rows = [(name, bedgraph(name, counts), name.split("-")[0]) for name, counts in donors.items()]
+    sheet = write_rows(folder / "references.tsv", [("sample", "path", "cell_type"), *rows])
+    command("atlas", "build", "--samples", sheet, "--regions", regions, "--out", folder / "atlas.parquet")
+    return ingested(folder, [bedgraph(*item) for item in samples.items()], regions), folder / "atlas.parquet"
+
+
+def blood_folds(folder, random, make_atlas, folds=8, mixtures=12, calls=60):
     places, donors = read_counts(METDECODE / "significant/atlas-with-rep.tsv.gz")
     by_type = {}
     for donor in donors:
@@ -174,7 +209,7 @@ def new_blood_donors(folder, random, folds=8, mixtures=12, calls=60):
     for fold in range(folds):
         own = folder / f"fold{fold}"
         left_out = [random.choice(by_type[name]) for name in blood]
-        pooled = {name: sum(donors[d] for d in by_type[name] if d not in left_out) for name in blood}
+        others = {d: donors[d] for name in blood for d in by_type[name] if d not in left_out}
         rates = np.column_stack([(donors[d][:, 0] + 0.5) / (donors[d][:, 1] + 1) for d in left_out])
         counts, truth = {}, {}
         for number in range(mixtures):
@@ -184,10 +219,7 @@ def new_blood_donors(folder, random, folds=8, mixtures=12, calls=60):
                 [random.binomial(calls, rates @ shares), np.full(len(rates), calls)]
             )
             truth[name] = dict(zip(blood, shares, strict=True))
-        atlas = write_counts(own / "atlas.tsv", places, pooled)
-        trials.append(
-            Trial(ingested(own, [write_counts(own / "samples.tsv", places, counts)], atlas), atlas, truth)
-        )
+        trials.append(Trial(*make_atlas(own, places, others, counts), truth))
     return trials
 
 
@@ -257,6 +289,7 @@ SETS = {
     "C": heart_from_cpg_counts,
     "D": sorted_human_cells,
     "E": new_blood_donors,
+    "E2": new_blood_donors_built,
     "F": cancer_plasma,
     "G": pregnancy_plasma,
     "H": spiked_plasma,
@@ -267,4 +300,4 @@ SETS = {
 
 def lay_out(letter, folder, seed=0):
     """The trials of one set, written under `folder`."""
-    return SETS[letter](folder / letter, np.random.default_rng([seed, ord(letter)]))
+    return SETS[letter](folder / letter, np.random.default_rng([seed, ord(letter[0])]))

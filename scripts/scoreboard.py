@@ -4,16 +4,24 @@ python scripts/scoreboard.py [--seed N] [--default-only] [SET...]
 """
 
 import argparse
+import contextlib
 import tempfile
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import polars as pl
+from learn_states import learn, real_data
 from real_sets import SETS, TUMOUR_TYPES, command, lay_out
+from scipy.optimize import nnls
 
 import streamfie
 from streamfie import models
 from streamfie.fragments import READS
+from streamfie.models import states
+from streamfie.models.uxm import class_counts
 from streamfie.store import Store
+from streamfie.workflows.evaluate import rmse
 
 DEFAULT = "default"
 PUBLISHED = (
@@ -26,7 +34,7 @@ IN_ANY_TISSUE = ("Blood", "Eryth", "Megakaryo", "Endothel", "Adipocytes", "Smoot
 estimate, truth = pl.col("proportion"), pl.col("truth")
 sample, cell_type, detected = pl.col("sample"), pl.col("cell_type"), pl.col("detected")
 is_covered = truth.is_between(pl.col("ci_low"), pl.col("ci_high"))
-is_flagged = pl.col("flags").str.contains("unexplained|poor fit|missing cell type")
+is_flagged = pl.col("flags").str.contains("poor fit|missing cell type")
 
 
 def fitted(trials, model, folder):
@@ -41,6 +49,36 @@ def fitted(trials, model, folder):
         known = [trial.truth.get(name, {}).get(kind) for name, kind in rows.select(sample, cell_type).rows()]
         frames.append(rows.with_columns(truth=pl.Series(known, dtype=pl.Float64)))
     return pl.concat(frames).fill_nan(None)
+
+
+@contextlib.contextmanager
+def cross_validated():
+    """The curve of `uxm-states` was learnt on D's reads, so each half of its chromosomes gets the other's."""
+    atlas, pools = real_data()
+    halves = atlas.markers.contig % 2
+    curves = [learn(atlas, pools, halves != half) for half in (0, 1)]
+    derive = states.weights_from_fractions
+
+    def crossed(fractions, is_m_class):
+        return np.where(
+            halves[:, None, None] == 0, *(derive(fractions, is_m_class, curve) for curve in curves)
+        )
+
+    with mock.patch.object(states, "weights_from_fractions", crossed):
+        yield
+
+
+def unweighted_uxm(trial):
+    """The mean RMSE of UXM when every marker counts alike, as deconvolution_models can run it."""
+    atlas, errors = streamfie.read_atlas(trial.atlas), []
+    for name, entry in Store.open(trial.store).entries().items():
+        counts = class_counts(entry.stored.between(0, len(atlas.markers)), 0, len(atlas.markers), 4)
+        seen = counts.any(axis=1)
+        shares = nnls(atlas.classes.fractions[seen], counts[seen, 0] / counts[seen].sum(axis=1))[0]
+        errors.append(
+            rmse(shares / shares.sum(), np.array([trial.truth[name][kind] for kind in atlas.cell_types]))
+        )
+    return float(np.mean(errors))
 
 
 def published_for(trial):
@@ -146,12 +184,18 @@ SCORES = {
     "C": spikes,
     "D": mixtures,
     "E": mixtures,
+    "E2": mixtures,
     "F": cancers,
     "G": placentas,
     "H": recovered,
     "I": organs,
     "J": absent_organs,
 }
+
+
+def score(letter, trials, model, folder):
+    with cross_validated() if (letter, model) == ("D", DEFAULT) else contextlib.nullcontext():
+        return SCORES[letter](fitted(trials, model, folder))
 
 
 def cell(value):
@@ -175,11 +219,13 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             trials = lay_out(letter, Path(folder), given.seed)
             for model in (DEFAULT, *([] if given.default_only else published_for(trials[0]))):
-                scores = SCORES[letter](fitted(trials, model, folder))
+                scores = score(letter, trials, model, folder)
                 if model == DEFAULT:
                     show("model", *scores)
                     show(*["---"] * (len(scores) + 1))
                 show(model, *scores.values())
+            if letter == "D":
+                show("uxm, unweighted", unweighted_uxm(trials[0]))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from streamfie.publish import STAGE, publish, read_published
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TABLES = ("proportions.tsv", "samples.tsv")
 FITTED_ATLAS = "fitted_atlas.tsv"
 
@@ -38,6 +38,8 @@ SAMPLE_COLUMNS: dict[str, Callable[[str], Any]] = {
     "converged": "true".__eq__,
     "regions_covered": int,
     "flags": str,
+    "unexplained": _number,
+    "model": str,
 }
 SHARE_COLUMNS: dict[str, Callable[[str], Any]] = {
     "proportion": _number,
@@ -45,6 +47,7 @@ SHARE_COLUMNS: dict[str, Callable[[str], Any]] = {
     "ci_high": _number,
     "detected": {"true": True, "false": False}.get,
     "detection_limit": _number,
+    "sampling_error": _number,
 }
 
 
@@ -61,12 +64,15 @@ class Estimate:
     converged: bool = False
     regions_covered: int = 0
     flags: str = ""  # what to beware of, in plain words; empty for a sound fit
+    unexplained: float = math.nan  # the share that looks like no cell type; the proportions are of the rest
+    model: str = ""
     # For each cell type. NaN and None where the model gives no intervals.
     proportion: tuple[float, ...] = ()
     ci_low: tuple[float, ...] = ()
     ci_high: tuple[float, ...] = ()
     detected: tuple[bool | None, ...] = ()
     detection_limit: tuple[float, ...] = ()
+    sampling_error: tuple[float, ...] = ()
 
     @staticmethod
     def failed(sample: str, message: str) -> "Estimate":
@@ -91,7 +97,7 @@ class RunRecord:
     """run.json: how the results were made."""
 
     version: str
-    model: str
+    model: str  # several, with commas, if the samples are of several kinds
     parameters: dict[str, Any]
     seed: int
     cell_types: list[str]
@@ -163,7 +169,8 @@ class Results:
                 self.fitted_atlas.cell_types, self.fitted_atlas.counts
             )
         contents |= more or {}
-        record = replace(self.run, tables={name: files.digest(contents[name]) for name in TABLES})
+        written = {name: files.digest(contents[name]) for name in TABLES}
+        record = replace(self.run, tables=written, format_version=FORMAT_VERSION)
         contents["run.json"] = files.json_bytes(asdict(record))
         is_input = self.run.inputs.get("atlas") == files.join(folder, FITTED_ATLAS)
         outdated = [] if keep_report else report_files(folder)
@@ -212,11 +219,13 @@ def read_results(folder: files.PathLike) -> Results:
         run = RunRecord(**record | {"changes": Changes(**record["changes"])})
         if edited := [name for name in TABLES if files.digest(contents[name]) != run.tables[name]]:
             raise InputError(f"{folder}: {edited[0]} is not as the fit wrote it. Run the fit again.")
+        # Format 1 lacks three columns.
         shares: dict[str, dict[str, dict[str, str]]] = {}
         for row in rows("proportions.tsv"):
-            shares.setdefault(row["sample"], {})[row["cell_type"]] = row
+            shares.setdefault(row["sample"], {})[row["cell_type"]] = {"sampling_error": ""} | row
         estimates = []
         for row in rows("samples.tsv"):
+            row = {"unexplained": "", "model": run.model * (row["status"] == "ok")} | row
             values = {name: parse(row[name]) for name, parse in SAMPLE_COLUMNS.items()}
             own = [shares[row["sample"]][name] for name in run.cell_types] if row["status"] == "ok" else []
             values |= {

@@ -8,13 +8,13 @@ import oracles
 import polars as pl
 import pytest
 from helpers import epiread, indexed, lines, proportions, stored, table, write
+from streamfie.models.celfie_auto import sharpened
 
 import streamfie
 from streamfie import BuildOptions, FitOptions, SimulationOptions
 from streamfie.atlas.summary import pooled_where_missing
 from streamfie.fragments import Fragments
 from streamfie.models import uxm_states
-from streamfie.models.celfie_auto import sharpened
 from streamfie.models.references import summarise
 from streamfie.simulation.world import World, draw_proportions
 from streamfie.workflows.arrays import as_stored, fit_stored

@@ -9,6 +9,7 @@ from streamfie import files
 from streamfie.regions import POSITIONS, Regions
 
 MAX_CELL_TYPES = 500
+N_STATES = 7
 PARTS = ("counts", "epistates", "classes")
 
 
@@ -61,6 +62,26 @@ class Classes:
 
 
 @dataclass(frozen=True)
+class States:
+    """How many of each cell type's reference fragments are in each state of `fragment-states`."""
+
+    markers: Regions
+    fragments: np.ndarray  # (markers, cell types, states)
+
+
+@dataclass(frozen=True)
+class Donors:
+    """What leaving donors out showed, for samples of reads and for samples of counts.
+
+    Entry [j, t] is the variance of the share of a new donor's pure type j that is taken for type t.
+    It is NaN where it was not measured.
+    """
+
+    reads: np.ndarray
+    counts: np.ndarray
+
+
+@dataclass(frozen=True)
 class Atlas:
     cell_types: tuple[str, ...]
     markers: Regions
@@ -69,11 +90,13 @@ class Atlas:
     classes: Classes | None = None
     coordinates: str = POSITIONS  # of its CpGs
     provenance: dict[str, Any] = field(default_factory=dict)
+    # Only an atlas that was built from reference samples has these.
+    states: States | None = None
+    donors: Donors | None = None
 
     def digest(self) -> str:
-        return files.digest(
-            *_leaves((self.cell_types, self.coordinates, self.counts, self.epistates, self.classes))
-        )
+        parts = (self.counts, self.epistates, self.classes, self.states, self.donors)
+        return files.digest(*_leaves((self.cell_types, self.coordinates, *parts)))
 
 
 def _leaves(value: Any) -> list[Any]:

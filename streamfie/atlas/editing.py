@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie.atlas import Atlas, Counts
+from streamfie.atlas import Atlas, Counts, Donors
 from streamfie.errors import InputError, UsageError, unknown_name
 from streamfie.progress import log
 
@@ -72,7 +72,7 @@ def merge_cell_types(atlas: Atlas, groups: Sequence[str]) -> Atlas:
 
 def _combined(atlas: Atlas, groups: dict[str, list[int]]) -> Atlas:
     def total(values: np.ndarray) -> np.ndarray:
-        return np.column_stack([values[:, columns].sum(axis=1) for columns in groups.values()])
+        return np.stack([values[:, columns].sum(axis=1) for columns in groups.values()], axis=1)
 
     def mean(values: np.ndarray, depth: np.ndarray | None) -> np.ndarray:
         if all(len(columns) == 1 for columns in groups.values()):
@@ -90,7 +90,15 @@ def _combined(atlas: Atlas, groups: dict[str, list[int]]) -> Atlas:
         classes = replace(classes, fractions=mean(classes.fractions, classes.depth), depth=depth)
     made_of = {name: [atlas.cell_types[column] for column in columns] for name, columns in groups.items()}
     provenance = atlas.provenance | {"edits": [*atlas.provenance.get("edits", ()), made_of]}
-    return Atlas(tuple(groups), atlas.markers, counts, states, classes, atlas.coordinates, provenance)
+    result = Atlas(tuple(groups), atlas.markers, counts, states, classes, atlas.coordinates, provenance)
+    if atlas.states:
+        result = replace(result, states=replace(atlas.states, fragments=total(atlas.states.fragments)))
+    if atlas.donors:
+        # A group's donor is of one of its members, and what leaks to any member of another group counts.
+        sizes = np.array([len(columns) for columns in groups.values()])
+        leaks = (total(total(own).T).T / sizes[:, None] for own in vars(atlas.donors).values())
+        result = replace(result, donors=Donors(*leaks))
+    return result
 
 
 def add_cell_types(atlas: Atlas, other: Atlas) -> Atlas:
@@ -128,12 +136,17 @@ def add_cell_types(atlas: Atlas, other: Atlas) -> Atlas:
             "Epistates are left out, since each atlas has states of its own. Build from all references to keep them."
         )
     names = (*atlas.cell_types, *(other.cell_types[column] for column in columns))
-    return Atlas(
-        names,
-        atlas.markers,
-        counts,
-        None,
-        classes,
-        atlas.coordinates,
-        {"parts": [atlas.provenance, other.provenance]},
-    )
+    provenance = {"parts": [atlas.provenance, other.provenance]}
+    result = Atlas(names, atlas.markers, counts, None, classes, atlas.coordinates, provenance)
+    if counts and atlas.states:
+        fragments = np.pad(atlas.states.fragments, ((0, 0), (0, len(columns)), (0, 0)))
+        if other.states:
+            rows = atlas.states.markers.rows_in(other.states.markers)
+            fragments[rows >= 0, -len(columns) :] = other.states.fragments[rows[rows >= 0]][:, columns]
+        result = replace(result, states=replace(atlas.states, fragments=fragments))
+    if counts and atlas.donors:
+        leaks = (
+            np.pad(own, (0, len(columns)), constant_values=np.nan) for own in vars(atlas.donors).values()
+        )
+        result = replace(result, donors=Donors(*leaks))
+    return result

@@ -1,17 +1,21 @@
-"""Write an atlas in the published table formats."""
+"""Write an atlas in the published table formats, and in two of its own for what those cannot hold."""
 
+import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from streamfie import tables
-from streamfie.atlas import Atlas, Counts
-from streamfie.regions import NO_INDEX, Regions
+from streamfie import files, tables
+from streamfie.atlas import N_STATES, Atlas, Counts, Donors, States, pairs
+from streamfie.errors import InputError
+from streamfie.regions import NO_INDEX, Regions, from_table
 
 REGIONS, COUNTS, LAMBDAS, THETAS = "markers.bed", "counts.tsv", "lambdas.tsv", "thetas.tsv"
 PERCENT_U, UXM_DEPTHS = "percent_u.tsv", "uxm_depths.tsv"
+STATES, DONORS = "states.tsv", "donors.tsv"
 BLOCK_HEADER = ("chr", "start", "end", "startCpG", "endCpG")
 
 
@@ -50,7 +54,7 @@ def counts_table(cell_types: Sequence[str], counts: Counts) -> bytes:
 
 
 def is_own(name: str) -> bool:
-    return name in (REGIONS, COUNTS, LAMBDAS, THETAS, PERCENT_U, UXM_DEPTHS) or bool(
+    return name in (REGIONS, COUNTS, LAMBDAS, THETAS, PERCENT_U, UXM_DEPTHS, STATES, DONORS) or bool(
         re.fullmatch(r"uxm\.l\d+\.tsv", name)
     )
 
@@ -91,4 +95,38 @@ def tables_of(atlas: Atlas) -> dict[str, bytes]:
             contents[UXM_DEPTHS] = _table(
                 ["chr", "start", "end", *names], [*_places(classes.markers), *classes.depth.T]
             )
+    if atlas.states:
+        fragments = atlas.states.fragments
+        header = [f"{name}_state{state + 1}" for name in names for state in range(fragments.shape[2])]
+        contents[STATES] = _table(
+            ["chr", "start", "end", *header],
+            [*_places(atlas.states.markers), *fragments.reshape(len(fragments), -1).T],
+        )
+    if atlas.donors:
+        rows = (
+            [kind, name, *("NA" if value != value else repr(value) for value in row)]
+            for kind, leaks in vars(atlas.donors).items()
+            for name, row in zip(names, leaks.tolist(), strict=True)
+        )
+        contents[DONORS] = tables.to_tsv(["input", "donor", *names], rows)
     return contents
+
+
+def read_states(path: str, n_types: int) -> States:
+    table = tables.read(tables.sniff(path, 4, what="fragment states"))
+    markers, places = from_table(table)
+    values = np.column_stack([table.numbers(column) for column in range(3, table.layout.width)])
+    if values.shape[1] != n_types * N_STATES:
+        raise InputError(f"{path} does not have the cell types of the counts beside it. Remove it.")
+    return States(markers, pairs.by_region(table, markers, places, values).reshape(len(markers), n_types, -1))
+
+
+def read_donors(path: str, cell_types: Sequence[str]) -> Donors:
+    try:
+        header, *rows = csv.reader(io.StringIO(files.read_bytes(path).decode("utf-8-sig")), delimiter="\t")
+        leaks = np.array([[cell.replace("NA", "nan") for cell in row[2:]] for row in rows if row], float)
+        if header[2:] == list(cell_types):
+            return Donors(*leaks.reshape(2, len(cell_types), len(cell_types)))
+    except ValueError:
+        pass
+    raise InputError(f"{path} is not as `atlas export` wrote it, or is of other cell types. Remove it.")

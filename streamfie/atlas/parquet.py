@@ -1,4 +1,4 @@
-"""streamfie's own atlas: one Parquet file, with a row for each marker, CpG, epistate and class fraction."""
+"""streamfie's own atlas: one Parquet file, with a row for each marker or CpG of each of its parts."""
 
 import json
 from typing import Any
@@ -8,17 +8,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamfie import files
-from streamfie.atlas import Atlas, Classes, Counts, Epistates
+from streamfie.atlas import Atlas, Classes, Counts, Donors, Epistates, States
 from streamfie.errors import InputError, redacted
 from streamfie.regions import Regions, regions_from_arrow, regions_to_arrow
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = b"streamfie.atlas"
 MAGIC = b"PAR1"
 
 SCHEMA = pa.schema(
     [
-        ("part", pa.string()),  # markers, counts, epistates or classes; the other parts' columns are null
+        (
+            "part",
+            pa.string(),
+        ),  # markers, counts, epistates, classes or states; the other parts' columns are null
         ("contig", pa.string()),
         *((name, pa.int64()) for name in ("start", "end", "start_cpg", "end_cpg")),
         # A value for each cell type:
@@ -28,6 +31,8 @@ SCHEMA = pa.schema(
         ("sites", pa.large_list(pa.int64())),
         ("is_m_class", pa.bool_()),
         ("target", pa.string()),
+        # A value for each cell type and, within that, each fragment state:
+        ("fragments", pa.large_list(pa.float64())),
     ]
 )
 
@@ -43,6 +48,11 @@ def _part(name: str, regions: Regions, columns: dict[str, Any]) -> pa.Table:
     given = {"part": pa.repeat(name, len(regions)), **regions_to_arrow(regions), **columns}
     nulls = {field.name: pa.nulls(len(regions), field.type) for field in SCHEMA}
     return pa.table(nulls | {name: values for name, values in given.items() if values is not None}, SCHEMA)
+
+
+def _nullable(values: np.ndarray) -> list[Any]:
+    """JSON has no NaN."""
+    return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
 
 
 def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
@@ -69,12 +79,16 @@ def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
                 columns | {"is_m_class": classes.is_m_class, "target": classes.targets.tolist()},
             )
         )
+    if atlas.states:
+        by_marker = atlas.states.fragments.reshape(len(atlas.states.markers), -1)
+        parts.append(_part("states", atlas.states.markers, {"fragments": _lists(by_marker)}))
     about = {
         "format_version": FORMAT_VERSION,
         "cell_types": atlas.cell_types,
         "coordinates": atlas.coordinates,
         "min_cpgs": atlas.classes and atlas.classes.min_cpgs,
         "provenance": atlas.provenance,
+        "donors": atlas.donors and {kind: _nullable(leaks) for kind, leaks in vars(atlas.donors).items()},
     }
     schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(redacted(about))})
     with (
@@ -137,6 +151,12 @@ def _assemble(about: dict[str, Any], parts: dict[str, pa.Table]) -> Atlas:
             about["min_cpgs"],
             depth,
         )
+    in_states = donors = None
+    if table := parts.get("states"):
+        fragments = _flat(table, "fragments").reshape(len(table), len(about["cell_types"]), -1)
+        in_states = States(regions_from_arrow(table), fragments)
+    if about.get("donors"):
+        donors = Donors(**{kind: np.array(leaks, float) for kind, leaks in about["donors"].items()})
     markers = regions_from_arrow(parts["markers"])
     return Atlas(
         tuple(about["cell_types"]),
@@ -146,4 +166,6 @@ def _assemble(about: dict[str, Any], parts: dict[str, pa.Table]) -> Atlas:
         classes,
         about["coordinates"],
         about["provenance"],
+        in_states,
+        donors,
     )

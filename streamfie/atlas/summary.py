@@ -22,7 +22,16 @@ def pooled_where_missing(values: np.ndarray) -> np.ndarray:
     return np.where(is_known, values, pooled)
 
 
-def _row_sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def typical_of(values: np.ndarray) -> np.ndarray:
+    """The median cell type's value in each row, without the NaNs. Many times quicker than `np.nanmedian`."""
+    ordered = np.sort(values, axis=1)  # NaNs go last
+    known = np.count_nonzero(ordered == ordered, axis=1)
+    rows = np.arange(len(values))
+    return (ordered[rows, (known - 1) // 2] + ordered[rows, known // 2]) / 2
+
+
+def row_sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The sums of consecutive runs of rows, of these lengths."""
     out = np.zeros((len(lengths), *values.shape[1:]))
     out[lengths > 0] = np.add.reduceat(values, (np.cumsum(lengths) - lengths)[lengths > 0])
     return out
@@ -34,12 +43,12 @@ def marker_rates(atlas: Atlas, part: str, regions: Regions) -> np.ndarray:
         if part == "counts" and (counts := atlas.counts):
             if not counts.is_summed:
                 rows, lengths = cpgs_in(counts.loci, regions.measured_in(atlas.coordinates))
-                return _row_sums(counts.methylated[rows], lengths) / _row_sums(counts.depth[rows], lengths)
+                return row_sums(counts.methylated[rows], lengths) / row_sums(counts.depth[rows], lengths)
             markers, rates = counts.loci, counts.methylated / counts.depth
         elif part == "epistates" and (states := atlas.epistates):
             sizes = np.diff(states.offsets)
             high, low = (
-                _row_sums(np.nan_to_num(values), sizes) / sizes for values in (states.high, states.low)
+                row_sums(np.nan_to_num(values), sizes) / sizes for values in (states.high, states.low)
             )
             markers, rates = states.markers, low[:, None] + (high - low)[:, None] * states.lambdas
         elif classes := atlas.classes:
@@ -65,7 +74,7 @@ def distinctness_of(atlas: Atlas, part: str, regions: Regions, rates: np.ndarray
     pooled = methylated.sum(axis=1, keepdims=True) / np.maximum(depth.sum(axis=1, keepdims=True), 1e-9)
     own = methylated / np.maximum(depth, 1e-9)
     squares = ((own - pooled) ** 2 - own * (1 - own) / np.maximum(depth - 1, 1)) * (depth > 1)
-    by_cpg = _row_sums(squares, lengths) / np.maximum(lengths, 1)[:, None]
+    by_cpg = row_sums(squares, lengths) / np.maximum(lengths, 1)[:, None]
     return np.where(by_cpg > 2 * by_region + 0.02, by_cpg, by_region)
 
 

@@ -55,7 +55,7 @@ def locate_calls(
 
 
 @vector_kernel
-def _store_scaled(product: np.ndarray, out: np.ndarray, least: float) -> float:
+def store_scaled(product: np.ndarray, out: np.ndarray, least: float) -> float:
     total = 0.0
     for column in range(len(product)):
         total += product[column]
@@ -90,8 +90,8 @@ def multiply_calls(
             for column in range(len(product)):
                 product[column] *= offset + sign * rate[column]
             if (call + 1 - offsets[row]) % CALLS_BETWEEN_RESCALINGS == 0:
-                log_scale += scales[row] * np.log(_store_scaled(product, product, 1e-140))
-        scales[row] = _store_scaled(product, out[row], LEAST_LIKELIHOOD)
+                log_scale += scales[row] * np.log(store_scaled(product, product, 1e-140))
+        scales[row] = store_scaled(product, out[row], LEAST_LIKELIHOOD)
     return log_scale
 
 
@@ -112,7 +112,7 @@ def mix_states(
             weight, chance = weights[regions[row], state], states[row, state]
             for column in range(len(product)):
                 product[column] += chance * weight[column]
-        scales[row] = _store_scaled(product, out[row], LEAST_LIKELIHOOD)
+        scales[row] = store_scaled(product, out[row], LEAST_LIKELIHOOD)
 
 
 @vector_kernel

@@ -1,25 +1,29 @@
 """The models: arrays in, arrays out. A new one is a module with a `MODELS` tuple, named below."""
 
 from streamfie.atlas import Atlas
-from streamfie.errors import InputError, unknown_name
+from streamfie.errors import InputError, UsageError, unknown_name
 from streamfie.models import (
     celfie,
-    celfie_auto,
     celfie_ish,
     epistate,
+    fragment_states,
     least_squares,
+    marker_rates,
     reatlas,
     uxm,
-    uxm_states,
 )
 from streamfie.models.base import Model
 
-_MODULES = (celfie_auto, uxm_states, epistate, celfie_ish, reatlas, celfie, uxm, least_squares)
-# The first that an atlas serves is the default.
+_MODULES = (fragment_states, marker_rates, epistate, celfie_ish, reatlas, celfie, uxm, least_squares)
 MODELS: dict[str, type[Model]] = {model.name: model for module in _MODULES for model in module.MODELS}
+# A sample's default is the first of these that can use the atlas and its kind of input.
+DEFAULTS = ("fragment-states", "uxm-states", "epistate", "marker-rates")
+JOINT_DEFAULT = "celfie"
 
 
 def model_named(name: str) -> type[Model]:
+    if name.lower() == "celfie-auto":
+        raise UsageError("The model celfie-auto is gone. Name no model, to get the default, and fit again.")
     if name.lower() not in MODELS:
         raise unknown_name("model", name, MODELS)
     return MODELS[name.lower()]
@@ -32,15 +36,16 @@ def served_by(atlas: Atlas, has_reads: bool = True) -> list[str]:
 
 
 def choose(name: str | None, atlas: Atlas, has_reads: bool, joint: bool) -> type[Model]:
-    """The named model, or the best one, if it can use this atlas and these samples."""
+    """The named model, or the default, if it can use this atlas and this kind of sample."""
     able = [other for other in served_by(atlas, has_reads) if MODELS[other].learns_atlas or not joint]
-    model = model_named(name) if name else MODELS[able[0]] if able else None
-    if model and model.name in able:
-        return model
+    model = model_named(name) if name else None
+    wanted = [model.name] if model else [JOINT_DEFAULT] if joint else DEFAULTS
+    if chosen := [other for other in wanted if other in able]:
+        return MODELS[chosen[0]]
     if model and not model.serves(atlas):
         fault = f"{model.name} cannot use this atlas"
     elif not has_reads and (model.needs_reads if model else not joint):
-        fault = f"the store holds counts, not reads, which {model.name if model else 'this atlas'} needs"
+        fault = f"the sample holds counts, not reads, which {model.name if model else 'this atlas'} needs"
     elif model and not model.learns_atlas:
         fault = f"{model.name} does not re-estimate the atlas, as --joint and --unknowns need"
     else:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -57,6 +57,29 @@ def stacked(samples: Sequence[Statistics]) -> Statistics:
     return Statistics(**columns, curvature=np.concatenate(curvatures) if curvatures else None, log_prior=0.0)
 
 
+@dataclass(frozen=True)
+class Influence:
+    """How one sample's observations pull on some estimates: sums over regions, with a value for each estimate."""
+
+    sampling: np.ndarray  # Σ pull², the variance if observations were independent
+    scatter: np.ndarray  # Σ (a region's total pull)², the variance if only regions are
+    leverage: np.ndarray  # Σ of how far the estimate rests on each region
+    squared_leverage: np.ndarray
+    raising: np.ndarray  # Σ of the positive pulls
+    lowering: np.ndarray  # −Σ of the negative ones
+
+    def __add__(self, other: "Influence") -> "Influence":
+        return Influence(*np.add(astuple(self), astuple(other)))
+
+
+@dataclass(frozen=True)
+class ClassRule:
+    """A UXM table's rate is the share of fragments that are outside class U, or inside class M."""
+
+    min_cpgs: int
+    is_m_class: np.ndarray  # by region
+
+
 class Block(ABC):
     """A run of regions for a batch of samples, ready for any number of E-steps."""
 
@@ -64,8 +87,8 @@ class Block(ABC):
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         """proportions: (samples, cell types). rates: the present β, for models that re-estimate it."""
 
-    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
-        """(regions, cell types): Σ (L / e − 1) within each region of one sample, for models with intervals."""
+    def influence(self, proportions: np.ndarray, directions: np.ndarray) -> Influence:
+        """For models with intervals. An observation's pull on estimate i is its score times directions[:, i]."""
         raise NotImplementedError
 
 
@@ -76,11 +99,13 @@ class Model(ABC):
     part: ClassVar[str]  # the part of an atlas that it needs
     needs_reads: ClassVar[bool] = True
     learns_atlas: ClassVar[bool] = False
-    is_least_squares: ClassVar[bool] = False
+    least_squares_rounds: ClassVar[int] = 0  # 0 for a likelihood; above 1 where the weights follow the fit
     gives_origins: ClassVar[bool] = False
     gives_intervals: ClassVar[bool] = False
-    systematic_error = 0.0  # relative to a share, and the same at any depth
-    hidden = 0  # columns after the cell types, whose share is not reported
+    stand_ins: tuple[str, ...] = ()  # columns after the cell types, for what those cannot explain
+    donor_leaks: np.ndarray | float = np.nan  # as in `Donors`, where the atlas has measured them
+    unseen_misfit: ClassVar[float] = 0.0  # added to that which the sample shows
+    class_rule: ClassRule | None = None
     used: np.ndarray  # which of the store's regions the atlas covers
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
@@ -94,16 +119,12 @@ class Model(ABC):
         return getattr(atlas, cls.part) is not None
 
     def uniform(self, samples: int) -> np.ndarray:
-        width = len(self.cell_types) + self.hidden
+        width = len(self.cell_types) + len(self.stand_ins)
         return np.full((samples, width), 1 / width)
 
-    def for_sample(self, survey: Fragments) -> "Model":
-        """The model with whatever it learns from a spread of one sample's rows."""
-        return self
-
-    def information_kept(self, survey: Fragments, proportions: np.ndarray) -> float:
-        """The share of the curvature that is left, once re-estimated rates have taken theirs."""
-        return 1.0
+    def is_stand_in(self, name: str) -> np.ndarray:
+        """A flag for each column."""
+        return np.array([False] * len(self.cell_types) + [own == name for own in self.stand_ins])
 
     def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows that it uses, and their chances of coming from each cell type."""
@@ -120,7 +141,7 @@ class Model(ABC):
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         """About how much memory a block of so many stored rows and sites keeps."""
-        return rows * (4 * padded_width(len(self.cell_types)) + 16)
+        return rows * (4 * padded_width(len(self.cell_types) + len(self.stand_ins)) + 16)
 
 
 def padded_width(columns: int) -> int:

@@ -11,7 +11,7 @@ from streamfie.fragments import Fragments
 from streamfie.models.base import Block, Model, Statistics
 from streamfie.models.counts import FixedCounts, SiteCounts
 from streamfie.models.learning import LearningBlock, LearningModel, Prior
-from streamfie.models.slots import Slots, place_counts, sum_runs, with_prior
+from streamfie.models.slots import Slots, place_counts, with_prior
 from streamfie.options import FitOptions
 from streamfie.regions import Regions, offsets_of
 
@@ -20,11 +20,6 @@ from streamfie.regions import Regions, offsets_of
 class _Block(LearningBlock):
     counts: SiteCounts
     prior: Prior
-    regions: np.ndarray  # of each site
-
-    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
-        assert rates is not None
-        return sum_runs(self.counts.site_scores(proportions, rates), self.regions)
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         assert rates is not None
@@ -64,9 +59,7 @@ class Celfie(LearningModel):
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
         counts = SiteCounts.of(samples, self.call_slots, first_region, stop_region, self.min_cpgs, self.sums)
         prior, kept = self.prior(first_region, stop_region, counts.is_seen)
-        return _Block(
-            counts.at(kept), prior, self.slots.regions[self.sites_of(first_region, stop_region)][kept]
-        )
+        return _Block(counts.at(kept), prior)
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         rates = self.rates[self.sites_of(first_region, stop_region)]

@@ -97,11 +97,6 @@ class SiteCounts:
             )
         return stacked(parts)
 
-    def site_scores(self, proportions: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """For one sample: Σ (L / e − 1) over each site's calls."""
-        ((_, mixed, high, low),) = self._e_steps(proportions[None], rates)
-        return (high - low).T * (rates - mixed.T)
-
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = (
             (np.dot(high.T, proportions[slab]), np.dot(low.T, proportions[slab]))

@@ -1,97 +1,186 @@
-"""95% intervals for proportions, from sums that the blocks give at the optimum.
+"""95% intervals, detection and detection limits, which all come from one variance function.
 
-The variance is a sandwich over regions, since a region's fragments share the atlas's error and the
-donor's. A share that rests on few fragments is skewed, as in Wilson's interval for a proportion.
+If a cell type's true share were x, its estimate would vary by
+
+    V(x) = background + per_share · x + relative · x².
+
+The interval holds every x within 1.96 √V(x) of the estimate. A type is detected if that excludes 0, and its
+detection limit is the x that would be detected 19 times in 20.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie.models.base import Statistics
+from streamfie.models.base import Influence
 
 Z = 1.959964
 Z_POWER = 1.644854
-# With fewer regions for each cell type, their scatter says too little; the likelihood's own curvature is added.
-FEW_REGIONS_PER_TYPE = 3
+# Of the error by which a type's markers disagree, this much is taken to be common to them all.
+SHARED_MISFIT = 0.05
+# An absent type seldom comes near its upper end, so half of that counts against the types that it would replace.
+RIVAL_REACH = 0.5
+# In real plasma, a fragment gives a marker about this many calls.
+CALLS_PER_FRAGMENT = 3
+# No donor is taken to give more than this variance to another type, or (the second) to all others together.
+MOST_LEAK, MOST_RELATIVE_VARIANCE = 0.25, 0.1
 
 
 @dataclass(frozen=True)
 class Intervals:
     low: np.ndarray
     high: np.ndarray
-    detection_limit: np.ndarray  # the share that would be detected 19 times in 20
+    detection_limit: np.ndarray
+    sampling_error: np.ndarray
+
+
+@dataclass(frozen=True)
+class Variance:
+    """V(x) for each estimate."""
+
+    background: np.ndarray
+    per_share: np.ndarray
+    relative: np.ndarray
+
+    def within(self, centre: np.ndarray, z: float) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest x with (x − centre)² ≤ z² V(x)."""
+        bend = 1 - z**2 * self.relative
+        middle = (centre + z**2 * self.per_share / 2) / bend
+        half = np.sqrt(np.maximum(middle**2 - (centre**2 - z**2 * self.background) / bend, 0))
+        return middle - half, middle + half
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """A fit's proportions, with the stand-ins last, and the information about them."""
+
+    proportions: np.ndarray
+    curvature: np.ndarray
+    markers: int
+    groups: np.ndarray  # (reported names, cell types): which cell types each name sums
+    # Reads are independent. Counts do not say how many of a marker's calls came from one fragment.
+    most_calls_per_observation: float
+
+    @property
+    def explained(self) -> float:
+        return float(self.proportions[: self.groups.shape[1]].sum())
+
+    @property
+    def shares(self) -> np.ndarray:
+        return self.proportions[: self.groups.shape[1]] / self.explained
 
 
 def intervals(
-    shares: np.ndarray,
-    statistics: Statistics,
-    scatter: np.ndarray,
-    telling: np.ndarray,
-    systematic: np.ndarray,
-    groups: np.ndarray,
+    optimum: Optimum, influence_of: Callable[[np.ndarray], Influence], leaks: np.ndarray
 ) -> Intervals:
-    """scatter: Σ s sᵀ over regions' scores. telling: for each type, the fragments that could show it.
+    """influence_of: sums over the sample, for directions of (columns, estimates).
 
-    systematic: a standard deviation that no depth reduces. groups: (reported names, cell types) sums.
+    leaks[j, t]: the variance of the share of a new donor's pure type j that is taken for type t.
     """
-    assert statistics.curvature is not None
-    curvature, slope, present = (
-        statistics.curvature[0],
-        statistics.gradient[0] - statistics.weight[0],
-        shares > 0,
+    n_reported, n_types = optimum.groups.shape
+    # Single cell types follow the reported groups, since an absent one may be present in their place.
+    groups = optimum.groups if n_reported == n_types else np.vstack([optimum.groups, np.eye(n_types)])
+    estimates = groups @ optimum.shares
+    directions, trades = _directions(optimum, groups)
+    sampling, scatter, per_share, markers = _errors(influence_of(directions), directions, optimum)
+
+    misfit = np.maximum(scatter - sampling, 0) * (1 + SHARED_MISFIT**2 * markers)
+    inflow, relative = _donor_variance(optimum.shares, groups, leaks)
+    per_share = np.minimum(per_share, sampling / np.maximum(estimates, 1e-12))
+    # Even on a clean background, one stray fragment must not be a detection.
+    background = np.maximum(sampling - per_share * estimates, per_share**2) + misfit + inflow
+
+    _, high = Variance(background, per_share, relative).within(estimates, Z)
+    absent_reach = RIVAL_REACH * np.minimum(high[-n_types:], 1) * (optimum.shares == 0)
+    rivals = ((trades * (1 - groups) * absent_reach / Z) ** 2).max(axis=1) * (estimates > 0)
+    variance = Variance(background + rivals, per_share, relative)
+
+    low, high = variance.within(estimates, Z)
+    _, limit = variance.within(Z * np.sqrt(variance.background), Z_POWER)
+    reducible = np.clip(scatter, sampling, optimum.most_calls_per_observation * sampling)
+    found = (
+        np.clip(low, 0, estimates),
+        np.clip(high, estimates, 1),
+        np.minimum(limit, 1),
+        np.sqrt(reducible),
     )
-    inverse = _inverse_on_simplex(curvature, present)
-    plain, sandwich = np.diag(inverse), inverse @ scatter @ inverse
-    n_present, n_regions = int(present.sum()), int(statistics.covered[0])
-    sandwich *= n_regions / max(n_regions - n_present + 1, 1)
-    if n_regions < FEW_REGIONS_PER_TYPE * n_present:
-        sandwich += inverse
-    excess = max(float(np.median(np.diag(sandwich)[present] / plain[present])), 1.0) if n_present > 1 else 1.0
-
-    estimate, members = groups @ shares, groups.sum(axis=1)
-    # One type's scatter is itself noisy, so it is not allowed far below what the others show.
-    variance = np.maximum(
-        *(np.einsum("gi,ij,gj->g", groups, v, groups) for v in (sandwich, 0.7 * excess * inverse))
-    )
-    per_share = members / np.maximum(groups @ telling, 1e-9)
-    skew = Z**2 * per_share * (1 - 2 * estimate) / 2
-    centre, half = estimate + skew, np.sqrt(Z**2 * (variance + groups @ systematic**2) + skew**2)
-    low, high = centre - half, centre + half
-    reach = np.hypot(_reach_from_zero(curvature, slope, inverse, shares, excess), Z * systematic)
-    high = np.where(estimate > 0, high, (groups * reach).max(axis=1))
-
-    # What the variance would be at a share of 0: the background that the other types give each type's markers.
-    small = (estimate > 0) & (estimate <= np.median(estimate[estimate > 0]))
-    background = max(float(np.median((variance / per_share - estimate)[small])), 0.0)
-    own = np.where(low > 0, 0, variance + groups @ systematic**2 - estimate * per_share)
-    limit = (Z + Z_POWER) * np.sqrt(np.maximum(background * per_share, own)) + (Z**2 + Z_POWER**2) * per_share
-    return Intervals(np.clip(low, 0, estimate), np.clip(high, estimate, 1), np.minimum(limit, 1))
+    return Intervals(*(values[:n_reported] for values in found))
 
 
-def _inverse_on_simplex(curvature: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """The covariance that the curvature implies, while the present shares keep their sum and the others stay 0."""
-    n = int(present.sum())
-    centring = np.eye(n) - 1 / n
+def _directions(optimum: Optimum, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(columns, groups): how the scores of the observations move each estimate.
+
+    Also (groups, cell types): how far each estimate moves as an absent type rises by 1.
+    """
+    proportions, n_types = optimum.proportions, groups.shape[1]
+    identity = np.eye(len(proportions))
     # A share cannot be less certain than 0 to 1; this keeps twins' wide intervals finite.
-    own = (
-        centring
-        @ np.linalg.inv(centring @ curvature[np.ix_(present, present)] @ centring + np.eye(n))
-        @ centring
-    )
+    curvature = optimum.curvature + identity
+    inverse = _inverse_on_simplex(curvature, proportions != 0)
+    gradients = np.zeros((len(proportions), len(groups)))
+    gradients[:n_types] = (groups - (groups @ optimum.shares)[:, None]).T / optimum.explained
+
+    # As an absent type rises, the present ones make way as the data prefer.
+    rises = identity[:, :n_types] - proportions[:, None]
+    rises -= inverse @ curvature @ rises
+    bends = np.maximum(np.einsum("ct,ct->t", rises, curvature @ rises), 1e-12)
+    trades = gradients.T @ rises
+    # A wholly absent group is as uncertain as its least certain member.
+    loosest = np.argmax(groups / bends, axis=1)
+    steps = trades[np.arange(len(groups)), loosest] / bends[loosest] * (groups @ optimum.shares == 0)
+    return inverse @ gradients + rises[:, loosest] * steps, trades * optimum.explained
+
+
+def _inverse_on_simplex(curvature: np.ndarray, is_present: np.ndarray) -> np.ndarray:
+    """The covariance that the curvature implies, while the present shares keep their sum and the others stay 0."""
+    block = np.ix_(is_present, is_present)
+    size = int(is_present.sum())
+    centring = np.eye(size) - 1 / size
     inverse = np.zeros(curvature.shape)
-    inverse[np.ix_(present, present)] = own
+    inverse[block] = centring @ np.linalg.inv(centring @ curvature[block] @ centring + 1 / size) @ centring
     return inverse
 
 
-def _reach_from_zero(
-    curvature: np.ndarray, slope: np.ndarray, inverse: np.ndarray, shares: np.ndarray, excess: float
-) -> np.ndarray:
-    """How far each absent type can rise, the present ones making way, until the likelihood has fallen too far."""
-    directions = np.eye(len(shares)) - shares
-    pulls = directions @ curvature
-    bend = np.maximum(
-        np.einsum("ij,ij->i", pulls, directions) - np.einsum("ij,ij->i", pulls @ inverse, pulls), 0
+def _errors(influence: Influence, directions: np.ndarray, optimum: Optimum) -> tuple[np.ndarray, ...]:
+    """For each estimate: its sampling variance; its variance by the markers' scatter; the sampling variance
+    that a unit of share adds; and the number of markers that it rests on.
+    """
+    unresolved = (directions**2).sum(axis=0)
+    lowering = np.maximum(influence.lowering, 1e-300)
+    # For an absent type, the fragments that fail to show it add no variance: only those that hint at it do.
+    support = np.minimum(influence.raising / lowering, 1) ** 2
+    freedom = max(optimum.markers - np.count_nonzero(optimum.proportions) + 1, 1)
+    return (
+        support * influence.sampling + unresolved,
+        support * influence.scatter * optimum.markers / freedom + unresolved,
+        np.minimum(influence.sampling / lowering, 1),
+        influence.leverage**2 / np.maximum(influence.squared_leverage, 1e-300),
     )
-    fall, drop = np.maximum(-slope, 0), excess * Z**2 / 2
-    return 2 * drop / np.maximum(fall + np.sqrt(fall**2 + 2 * bend * drop), 1e-9)
+
+
+def _donor_variance(
+    shares: np.ndarray, groups: np.ndarray, leaks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The variance of what other types' donors add to each group; and of what it loses, over its share squared."""
+    leaks, others = np.minimum(leaks, MOST_LEAK), 1 - groups
+    inflow = ((others * shares**2) @ leaks * groups).sum(axis=1)
+    members = groups * (shares + 1e-12)
+    members /= members.sum(axis=1, keepdims=True)
+    outflow = (members**2 @ leaks * others).sum(axis=1)
+    return inflow, np.minimum(outflow, MOST_RELATIVE_VARIANCE)
+
+
+def likeness_of(rates: np.ndarray) -> np.ndarray:
+    """(cell types, cell types): how readily a donor of one is taken for the other. rates: (markers, cell types).
+
+    A donor's oddity is a larger part of the way to a near type than to a far one, and more often points
+    there, so this falls with the square of the squared distance. Rows sum to 1 if all are equally far apart.
+    """
+    products = rates.T @ rates
+    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
+    is_pair = ~np.eye(len(products), dtype=bool)
+    if not is_pair.any():
+        return np.zeros(products.shape)
+    usual = np.median(distances[is_pair]) + 1e-12
+    return is_pair * (usual / np.maximum(distances, 1e-3 * usual)) ** 2 / (len(products) - 1)

@@ -6,17 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
-from streamfie.fragments import Fragments
 from streamfie.kernels.rates import binomial_logs, carry_on, update_rates
 from streamfie.models.base import EDGE, Block, Model
-from streamfie.models.patterns import Patterns
 from streamfie.models.slots import Slots, place_counts, with_prior
 from streamfie.models.solver import Move
 from streamfie.options import FitOptions
 from streamfie.regions import Regions
-
-# A hidden column is half methylated, at this depth each way.
-HIDDEN_COUNT = 1000.0
 
 
 @dataclass(frozen=True)
@@ -101,24 +96,6 @@ class LearningModel(Model):
         """The sites that have rates of their own."""
         return slots, counts
 
-    def information_kept(self, survey: Fragments, proportions: np.ndarray) -> float:
-        located = self.slots.locate(survey, self.min_cpgs)
-        calls = np.bincount(
-            located.codes >> 1, np.repeat(located.counts, np.diff(located.offsets)), len(self.rates)
-        )
-        seen = np.flatnonzero(calls)
-        # The variance that the atlas gives a site's mixed rate, over that which the sample's calls do.
-        looseness = calls[seen] * (
-            (1 / (self.methylated[seen] + self.unmethylated[seen] + 1))
-            @ proportions[: self.rates.shape[1]] ** 2
-        )
-        return float(np.average(1 / (1 + looseness), weights=calls[seen])) if len(seen) else 1.0
-
-    def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """At the atlas's own rates, taking a fragment's calls as independent."""
-        patterns = Patterns.independent(self.slots.locate(rows, self.min_cpgs), self.rates, np.float64)
-        return patterns.rows, patterns.posteriors(proportions)
-
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         # The prior's three arrays, and the rates of the last round and of the one being tried.
         return 28 * rows + 4 * sites + 6 * self.rates[self.sites_of(first_region, stop_region)].nbytes
@@ -133,17 +110,6 @@ class LearningModel(Model):
         """
         own, kept = self.sites_of(first_region, stop_region), is_seen | self.is_joint
         methylated, unmethylated, rates = (
-            self.columns(v[own][kept], hidden)
-            for v, hidden in (
-                (self.methylated, HIDDEN_COUNT),
-                (self.unmethylated, HIDDEN_COUNT),
-                (self.rates, 0.5),
-            )
+            v[own][kept] for v in (self.methylated, self.unmethylated, self.rates)
         )
         return Prior(methylated, unmethylated, rates, self.unknowns, (self.seed, first_region)), kept
-
-    def columns(self, values: np.ndarray, hidden: float) -> np.ndarray:
-        """With a value for each hidden column."""
-        return (
-            np.column_stack([values, np.full((len(values), self.hidden), hidden)]) if self.hidden else values
-        )

@@ -42,7 +42,7 @@ def non_negative(statistics: Statistics) -> np.ndarray:
 
 class Nnls(L1Projection):
     name = "nnls"
-    is_least_squares = True
+    least_squares_rounds = 1
     takes_prior = False
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:

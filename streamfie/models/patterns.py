@@ -1,14 +1,15 @@
 """The E-step of every read-level model. Models differ only in how they fill the likelihoods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
 
 from streamfie.kernels import likelihood as kernels
+from streamfie.kernels.markers import add_influence
 from streamfie.kernels.rates import weighted_logs
-from streamfie.models.base import Block, Statistics
-from streamfie.models.slots import Located, count_runs, sum_runs
+from streamfie.models.base import Block, Influence, Statistics
+from streamfie.models.slots import Located, count_runs
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,13 @@ class Patterns(Block):
         joint = self.likelihoods[:, : len(proportions)] * proportions
         return joint / joint.sum(axis=1, keepdims=True)
 
-    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
+    def influence(self, proportions: np.ndarray, directions: np.ndarray) -> Influence:
         likelihoods = self.likelihoods[:, : len(proportions)]
-        scores = likelihoods * (self.counts / (likelihoods @ proportions))[:, None] - self.counts[:, None]
-        return sum_runs(scores, self.regions)
+        scores = likelihoods / (likelihoods @ proportions.astype(likelihoods.dtype))[:, None] - 1
+        pulls = scores @ directions.astype(scores.dtype)
+        sums = np.zeros((len(fields(Influence)), pulls.shape[1]))
+        add_influence(self.regions, self.counts, pulls, np.zeros((2, pulls.shape[1])), sums)
+        return Influence(*sums)
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         n_types, (n_rows, width) = proportions.shape[1], self.likelihoods.shape

@@ -27,10 +27,6 @@ class _Block(LearningBlock):
         ]
         return replace(stacked(each), log_prior=self.prior.log_likelihood(rates))
 
-    def region_scores(self, proportions: np.ndarray, rates: np.ndarray | None) -> np.ndarray:
-        assert rates is not None
-        return Patterns.independent(self.samples[0], rates, np.float64).region_scores(proportions, None)
-
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         totals, scratch = np.zeros((2, *rates.shape)), np.empty(rates.shape[1])
         for located, shares in zip(self.samples, proportions, strict=True):
@@ -41,25 +37,24 @@ class _Block(LearningBlock):
         return totals[1], totals[0]
 
 
-def fragment_block(
-    model: LearningModel, samples: Iterable[Fragments], first_region: int, stop_region: int
-) -> LearningBlock:
-    own, located = (
-        model.sites_of(first_region, stop_region),
-        [model.slots.locate(rows, model.min_cpgs) for rows in samples],
-    )
-    is_seen = np.bincount((located[0].codes >> 1) - own.start, minlength=own.stop - own.start) > 0
-    prior, kept = model.prior(first_region, stop_region, is_seen)
-    codes = (np.cumsum(np.repeat(kept, 2)) - 1).astype(np.uint32)  # from the model's to the block's
-    for number, rows in enumerate(located):
-        located[number] = replace(rows, codes=codes[rows.codes - 2 * own.start])
-    return _Block(located, prior)
-
-
 class ReAtlas(LearningModel):
     name = "reatlas"
     gives_origins = True
-    block = fragment_block
+
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> LearningBlock:
+        own = self.sites_of(first_region, stop_region)
+        located = [self.slots.locate(rows, self.min_cpgs) for rows in samples]
+        is_seen = np.bincount((located[0].codes >> 1) - own.start, minlength=own.stop - own.start) > 0
+        prior, kept = self.prior(first_region, stop_region, is_seen)
+        codes = (np.cumsum(np.repeat(kept, 2)) - 1).astype(np.uint32)  # from the model's to the block's
+        for number, rows in enumerate(located):
+            located[number] = replace(rows, codes=codes[rows.codes - 2 * own.start])
+        return _Block(located, prior)
+
+    def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At the atlas's own rates."""
+        patterns = Patterns.independent(self.slots.locate(rows, self.min_cpgs), self.rates, np.float64)
+        return patterns.rows, patterns.posteriors(proportions)
 
 
 MODELS = (ReAtlas,)

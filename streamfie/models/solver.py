@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from streamfie.kernels.quadratic import maximise
-from streamfie.models.base import Block, Statistics
+from streamfie.models.base import Statistics
 
 # A proportion at this floor is reported as 0. Unlike 0, an EM step can raise it.
 FLOOR = 1e-14
@@ -140,21 +140,3 @@ class AlternatingAscent(Ascent):
             yield Move(ahead, renews, rates_from=ahead, momentum=momentum)
         self.streak = 0
         yield from super()._faster_moves()
-
-
-@dataclass(frozen=True)
-class _OneBlock:
-    block: Block
-
-    def evaluate(self, move: Move) -> Statistics:
-        return self.block.statistics(move.proportions, None, move.curvature)
-
-    def accept(self) -> None:
-        pass
-
-
-def quick_fit(block: Block, n_types: int) -> np.ndarray:
-    """Rough proportions from one block of one sample."""
-    ascent = Ascent(_OneBlock(block), Move(np.full((1, n_types), 1 / n_types)), False, tolerance=2.0)
-    ascent.run(20)
-    return ascent.proportions[0]

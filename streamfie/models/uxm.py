@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfie.atlas import Atlas
 from streamfie.fragments import METHYLATED, Fragments
-from streamfie.models.base import Block, Model, Statistics
+from streamfie.models.base import Block, ClassRule, Model, Statistics
 from streamfie.models.least_squares import NormalEquations, non_negative
 from streamfie.options import FitOptions
 from streamfie.regions import Regions
@@ -35,7 +35,7 @@ def class_counts(rows: Fragments, first_region: int, stop_region: int, min_cpgs:
 class Uxm(Model):
     name = "uxm"
     part = "classes"
-    is_least_squares = True
+    least_squares_rounds = 1
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
@@ -44,6 +44,7 @@ class Uxm(Model):
         self.fractions = atlas.classes.fractions[rows]
         self.counted_class = np.where(atlas.classes.is_m_class[rows], M, U)
         self.used = (rows >= 0) & ~np.isnan(self.fractions).any(axis=1)
+        self.class_rule = ClassRule(atlas.classes.min_cpgs, atlas.classes.is_m_class[rows])
         self.min_cpgs = options.min_cpgs or atlas.classes.min_cpgs
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:

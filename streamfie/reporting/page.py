@@ -14,8 +14,11 @@ CELFIE = "Caggiano et al., Nature Communications 12:2717, 2021"
 CELFIE_ISH = "Unterman et al., Genome Biology 25:151, 2024"
 UXM = "Loyfer et al., Nature 613:355, 2023"
 METHODS = {
+    # Results of release 0.1.0 may name it.
     "celfie-auto": f"chooses for each sample between ReAtlas ({CELFIE_ISH}) and CelFiE ({CELFIE}), "
     "by whether its calls are independent",
+    "fragment-states": "is a likelihood for whole fragments, each in one of seven states of methylation",
+    "marker-rates": "is a weighted least-squares fit of the markers' methylation",
     "uxm-states": f"is a fragment-level likelihood built on the U fractions of UXM ({UXM})",
     **dict.fromkeys(("celfie-ish", "reatlas", "epistate", "sum-celfie"), f"is described by {CELFIE_ISH}"),
     **dict.fromkeys(("celfie", "l1-projection", "lstsq"), f"is described by {CELFIE}"),
@@ -75,7 +78,7 @@ def render(
         has_intervals=any(estimate.detected[0] is not None for estimate in fitted),
         figures={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
         comparisons=comparisons,
-        method=METHODS.get(run.model, "is described in the manual"),
+        methods={name: METHODS.get(name, "is described in the manual") for name in run.model.split(", ")},
         data=data,
     )
     return page.encode()

@@ -39,15 +39,13 @@ def import_atlas(
     regions: files.PathLike | None = None,
 ) -> Atlas:
     """One atlas from published tables of the same cell types, or from a folder that `export_atlas` wrote."""
-    paths, depths = [files.absolute(path) for path in tables], None
+    paths = [files.absolute(path) for path in tables]
+    own: dict[str, str] = {}
     if len(paths) == 1 and (names := [name for name in files.list_folder(paths[0]) if export.is_own(name)]):
         own = {name: files.join(paths[0], name) for name in names}
-        regions, thetas, depths = (
-            own.pop(export.REGIONS, None),
-            own.pop(export.THETAS, None),
-            own.pop(export.UXM_DEPTHS, None),
-        )
-        paths = [path for name, path in own.items() if name != export.PERCENT_U]
+        regions, thetas = own.pop(export.REGIONS, None), own.pop(export.THETAS, None)
+        extras = (export.PERCENT_U, export.UXM_DEPTHS, export.STATES, export.DONORS)
+        paths = [path for name, path in own.items() if name not in extras]
     parts = [read_atlas(path, thetas if thetas and published.holds_lambdas(path) else None) for path in paths]
     if thetas and not any(part.epistates for part in parts):
         raise UsageError("--thetas goes with an Epistate lambdas table, and none was given.")
@@ -67,7 +65,11 @@ def import_atlas(
     atlas = replace(
         atlas, markers=read_regions(regions) if regions else tabled.markers if tabled else atlas.markers
     )
-    if depths and atlas.classes:
+    if export.STATES in own:
+        atlas = replace(atlas, states=export.read_states(own[export.STATES], len(atlas.cell_types)))
+    if export.DONORS in own:
+        atlas = replace(atlas, donors=export.read_donors(own[export.DONORS], atlas.cell_types))
+    if (depths := own.get(export.UXM_DEPTHS)) and atlas.classes:
         atlas = replace(
             atlas, classes=replace(atlas.classes, depth=published.read_depths(depths, atlas.classes))
         )
@@ -164,4 +166,5 @@ def convert_atlas(atlas: Atlas, to: str, cpgs: str | None = None, fasta: str | N
         epistates=states,
         classes=classes,
         coordinates=to,
+        states=atlas.states and replace(atlas.states, markers=move_regions(atlas.states.markers)),
     )

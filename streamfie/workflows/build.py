@@ -1,29 +1,25 @@
 """Build an atlas that serves every model, from reference samples and regions."""
 
-import itertools
-from dataclasses import asdict, fields
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamfie import cluster, files
-from streamfie.atlas import Atlas, Classes, Counts, Epistates
+from streamfie.atlas import Atlas, Classes, Epistates
 from streamfie.atlas.loading import read_regions
 from streamfie.atlas.parquet import write_atlas
-from streamfie.errors import StreamfieError
-from streamfie.fragments import READS, Fragments
-from streamfie.models.references import Summary, summarise
+from streamfie.fragments import READS
+from streamfie.models.references import Summary, atlas_of, summarise
 from streamfie.models.uxm import M, U
 from streamfie.options import BuildOptions, Compute, ReadOptions
-from streamfie.progress import track
 from streamfie.regions import Regions, offsets_of
 from streamfie.version import __version__
 from streamfie.workflows import ingest
-from streamfie.workflows.references import References, stored_references
-
-# Memory for each stored site while a run of regions is summarised, copies included.
-BYTES_PER_SITE = 150
+from streamfie.workflows.donors import measure_donors
+from streamfie.workflows.references import References, over_references, stored_references
 
 
 def build_atlas(
@@ -47,7 +43,7 @@ def build_atlas(
         cluster.connect(compute or Compute(), client) as workers,
         stored_references(samples, markers, reading, workers, store, out) as references,
     ):
-        summary = _summarise_all(references, markers.measured_in(references.coordinates), options, workers)
+        atlas = atlas_from(references, markers, options, workers)
     provenance = {
         "version": __version__,
         "built": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -60,78 +56,28 @@ def build_atlas(
                     for key in ("sample", "paths", "formats", "fragments", "inputs")
                 },
             }
-            for name, donors in references.donors.items()
-            for stored in donors
+            for name, own in references.donors.items()
+            for stored in own
         ],
         "failed": references.failed,
     }
-    has_reads = all(
-        any(stored.receipt.kind == READS for stored in donors) for donors in references.donors.values()
-    )
-    atlas = assemble(
-        summary, tuple(references.donors), markers, options, has_reads, references.coordinates, provenance
-    )
+    atlas = replace(atlas, provenance=provenance)
     write_atlas(atlas, out)
     return atlas
 
 
-def _summarise_all(
-    references: References, regions: Regions, options: BuildOptions, workers: cluster.Workers
-) -> Summary:
-    sites = np.zeros(len(regions))
-    for stored in itertools.chain(*references.donors.values()):
-        for first, stop, _, n_sites in stored.receipt.row_groups:
-            sites[first:stop] += n_sites / (stop - first)
-    size = min(workers.memory / BYTES_PER_SITE, sites.sum() / workers.count)
-    edges = [0, *(np.flatnonzero(np.diff((np.cumsum(sites) - sites) // size)) + 1).tolist(), len(regions)]
-    runs = list(itertools.pairwise(edges))
-    done = dict(
-        track(
-            workers.each(_summarise_run, runs, (references, regions, options)),
-            len(runs),
-            "Summarising",
-            "block",
-        )
-    )
-    for outcome in done.values():
-        if isinstance(outcome, cluster.Failure):
-            raise StreamfieError(outcome.message)
-    return Summary(
-        *(np.concatenate([getattr(done[run], field.name) for run in runs]) for field in fields(Summary))
-    )
-
-
-def _summarise_run(run: tuple[int, int], shared: tuple[References, Regions, BuildOptions]) -> Summary:
-    references, regions, options = shared
-    reads, counts = (
-        [
-            Fragments.concat(
-                [stored.between(*run) for stored in donors if (stored.receipt.kind == READS) == are_reads]
-            )
-            for donors in references.donors.values()
-        ]
-        for are_reads in (True, False)
-    )
-    return summarise(reads, counts, regions, *run, options)
-
-
-def assemble(
-    summary: Summary,
-    cell_types: tuple[str, ...],
-    markers: Regions,
-    options: BuildOptions,
-    has_reads: bool,
-    coordinates: str,
-    provenance: dict[str, Any],
+def atlas_from(
+    references: References, markers: Regions, options: BuildOptions, workers: cluster.Workers
 ) -> Atlas:
-    loci, places = Regions.of(
-        markers.contigs, np.repeat(markers.contig, summary.n_cpgs), summary.sites, summary.sites + 1
-    )
-    calls = np.empty((len(loci), *summary.calls.shape[1:]))
-    calls[places] = summary.calls  # overlapping markers give a shared CpG the same counts
-    counts = Counts(loci, calls[:, 1].copy(), calls.sum(axis=1))
-    if not has_reads:
-        return Atlas(cell_types, markers, counts, coordinates=coordinates, provenance=provenance)
+    summary = over_references(partial(summarise, options=options), references, markers, workers)
+    atlas = atlas_of(summary, tuple(references.donors), markers, references.coordinates)
+    atlas = replace(atlas, donors=measure_donors(references, markers, workers))
+    has_reads = all(any(stored.receipt.kind == READS for stored in own) for own in references.donors.values())
+    return _with_published_parts(atlas, summary, options) if has_reads else atlas
+
+
+def _with_published_parts(atlas: Atlas, summary: Summary, options: BuildOptions) -> Atlas:
+    markers, cell_types = atlas.markers, atlas.cell_types
     held = summary.n_cpgs > 0
     high, low = summary.thetas.T.copy()
     states = Epistates(
@@ -146,4 +92,4 @@ def assemble(
         np.nansum(fractions, axis=1) > 0, np.array(cell_types)[np.nan_to_num(fractions).argmax(axis=1)], ""
     )
     classes = Classes(markers, fractions, is_m_class, targets, options.min_cpgs, depth)
-    return Atlas(cell_types, markers, counts, states, classes, coordinates, provenance)
+    return replace(atlas, epistates=states, classes=classes)

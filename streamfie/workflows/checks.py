@@ -10,6 +10,7 @@ from streamfie.atlas.summary import distinctness_of, marker_rates, pooled_where_
 from streamfie.errors import InputError
 from streamfie.fragments import METHYLATED, READS, Fragments
 from streamfie.models.base import Model
+from streamfie.models.intervals import likeness_of
 from streamfie.models.slots import place_counts
 from streamfie.models.solver import bounded_maximum
 from streamfie.readers.cpgs import shift_hint
@@ -25,7 +26,7 @@ REMEDY = "Use an atlas and regions made for the reads' genome build."
 
 
 def survey(sample: Stored) -> Fragments:
-    """A few row groups from across the genome: enough to judge a sample by, whatever its size."""
+    """A few row groups from across the genome: enough to see a wrong reference, whatever the sample's size."""
     n_groups = len(sample.receipt.row_groups)
     wanted = int(
         np.clip(
@@ -41,13 +42,13 @@ def survey(sample: Stored) -> Fragments:
 class Expectations:
     """What the atlas says of the store's regions, whatever the model."""
 
+    cell_types: tuple[str, ...]
     regions: Regions
     used: np.ndarray
     rates: np.ndarray  # (regions, cell types): about the mean methylation
     site_keys: np.ndarray | None  # packed by region, if the atlas has positions
     n_cpgs: np.ndarray | None  # by region, if the atlas says that and no more
     are_markers: bool  # whether regions should begin and end on CpGs, as published markers do
-    class_rule: tuple[int, np.ndarray] | None  # for a UXM table: least calls, and which are of class M
     needs_every_cpg: bool  # published thetas have no positions
     distinctness: np.ndarray  # (regions, cell types): squared distance from the usual rate
 
@@ -68,24 +69,22 @@ class Expectations:
             keys = pack(slots.regions, slots.sites)
         rates = marker_rates(atlas, model.part, regions)
         are_markers = model.part != "counts" and coordinates == POSITIONS and keys is None
-        classes, rates = atlas.classes if model.part == "classes" else None, pooled_where_missing(rates)
-        rule = (classes.min_cpgs, classes.is_m_class[regions.rows_in(classes.markers)]) if classes else None
+        rates = pooled_where_missing(rates)
         is_unplaced = (
             model.part == "epistates" and atlas.epistates is not None and atlas.epistates.sites is None
         )
         distinctness = distinctness_of(atlas, model.part, regions, rates)
         return Expectations(
-            regions, model.used, rates, keys, n_cpgs, are_markers, rule, is_unplaced, distinctness
+            atlas.cell_types, regions, model.used, rates, keys, n_cpgs, are_markers, is_unplaced, distinctness
         )
 
     @cached_property
+    def known_rates(self) -> np.ndarray:
+        return self.rates[self.used & ~np.isnan(self.rates[:, 0])]
+
+    @cached_property
     def likeness(self) -> np.ndarray:
-        """(cell types, cell types): how much of a type's error falls on each other type. Rows sum to 1."""
-        rates = self.rates[self.used & ~np.isnan(self.rates[:, 0])]
-        spread = rates - np.median(rates, axis=1, keepdims=True)
-        spread /= np.linalg.norm(spread, axis=0) + 1e-12
-        overlap = np.maximum(spread.T @ spread, 0.01) ** 2 * (1 - np.eye(rates.shape[1]))
-        return overlap / (overlap.sum(axis=1, keepdims=True) + 1e-12)
+        return likeness_of(self.known_rates)
 
     def require_match(self, sample: Stored, rows: Fragments, has_unknowns: bool) -> None:
         """`rows` is the sample's survey."""

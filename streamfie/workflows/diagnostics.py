@@ -1,24 +1,32 @@
-"""Does the fit explain the sample? Compare what each marker shows with what the proportions predict."""
+"""Does the atlas explain the sample? Compare what each marker shows with what mixtures of the cell types do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie.atlas.summary import CLEAR_DIFFERENCE
+from streamfie.atlas.summary import CLEAR_DIFFERENCE, typical_of
 from streamfie.errors import InputError, some
-from streamfie.fragments import METHYLATED, READS, Fragments
+from streamfie.fragments import READS, Fragments
+from streamfie.models.markers import MarkerSums
+from streamfie.models.profiles import is_unlike_every_type
 from streamfie.models.solver import bounded_maximum
-from streamfie.models.uxm import M, U, classes_of
 from streamfie.store import Stored
 from streamfie.workflows.checks import LEAST_REGIONS, REMEDY, Expectations
 
 # Methylation at markers may be this far off, beyond sampling, before a fit is called poor.
 MOST_ERROR = 0.15
-MOST_UNEXPLAINED = 0.8
-LEAST_MISSING_SHARE = 0.12
+# A fit is also poor if it leaves this much of the error that equal shares would have.
+MOST_ERROR_OF_EQUAL_SHARES = 0.8
+# Plasma from another laboratory than its atlas leaves up to about a tenth unexplained.
+MOST_UNEXPLAINED = 0.12
+# Markers show few unmethylated fragments, so a small share of stray ones can be most of the evidence.
+MOST_STRAY_EVIDENCE = 0.25
 # With fewer fragments on its markers than this, a type's share is uncertain by several points.
 FEW_TELLING_FRAGMENTS = 30
 LEAST_COVERED = 0.5
+# Past this depth, a marker says no more about misfit.
+SATURATING_FRAGMENTS = 30
 
 
 @dataclass(frozen=True)
@@ -28,45 +36,51 @@ class Markers:
     regions: np.ndarray
     fragments: np.ndarray
     observed: np.ndarray  # on the scale of the atlas's rates
-    noise: np.ndarray  # its sampling variance; NaN with one fragment
+    # Its sampling variance; NaN with one fragment. Counts hide their fragments, so they have only bounds.
+    least_noise: np.ndarray
+    noise: np.ndarray
     rates: np.ndarray  # (markers, cell types)
 
     @staticmethod
-    def of(rows: Fragments, expected: Expectations, are_reads: bool) -> "Markers":
-        calls, methylated = rows.lengths, rows.per_row(rows.calls == METHYLATED)
-        if expected.class_rule:  # a UXM table's rate is the share of fragments outside class U, or inside M
-            min_cpgs, is_m_class = expected.class_rule
-            classes, calls = classes_of(methylated, calls, min_cpgs), calls >= min_cpgs
-            methylated = calls * np.where(is_m_class[rows.groups], classes == M, classes != U)
-        size = len(expected.used)
-        fragments, total, above = np.array(
-            [np.bincount(rows.groups, rows.counts * v, size) for v in (calls > 0, calls, methylated)], float
-        )
-        observed = above / np.maximum(total, 1e-9)
+    def of(sums: MarkerSums, expected: Expectations, are_reads: bool) -> "Markers":
+        calls = np.maximum(sums.calls, 1e-9)
+        observed = sums.methylated / calls
         if are_reads:
-            scatter = np.bincount(
-                rows.groups, rows.counts * (methylated - calls * observed[rows.groups]) ** 2, size
+            fragments = sums.fragments
+            scatter = (
+                sums.methylated_squared - 2 * observed * sums.products + observed**2 * sums.calls_squared
             )
-            noise = (
-                scatter
-                / np.maximum(total, 1e-9) ** 2
-                * fragments
-                / np.where(fragments > 1, fragments - 1, np.nan)
-            )
-        else:  # counts hide their fragments: allow for all of a marker's CpGs sharing them
-            fragments = fragments / np.maximum(np.bincount(rows.groups, calls * (rows.counts == 0), size), 1)
-            noise = observed * (1 - observed) / np.where(fragments > 1, fragments - 1, np.nan)
-        seen = np.flatnonzero(expected.used & (total > 0) & ~np.isnan(expected.rates[:, 0]))
-        return Markers(seen, fragments[seen], observed[seen], noise[seen], expected.rates[seen])
+            least_noise = noise = np.maximum(scatter, 0) / calls**2 * fragments / _less_one(fragments)
+        else:
+            fragments = sums.fragments / np.maximum(sums.cpgs, 1)  # if all of a marker's CpGs share them
+            least_noise = observed * (1 - observed) / _less_one(calls)
+            noise = observed * (1 - observed) / _less_one(fragments)
+        rates = expected.rates[sums.regions]
+        seen = expected.used[sums.regions] & (sums.calls > 0) & ~np.isnan(rates[:, 0])
+        return Markers(
+            *(values[seen] for values in (sums.regions, fragments, observed, least_noise, noise, rates))
+        )
 
     def excess_error(self, predicted: np.ndarray) -> tuple[float, float]:
         """The mean squared error beyond sampling, and its standard error."""
         known = ~np.isnan(self.noise)
         if known.sum() < LEAST_REGIONS:
             return 0.0, np.inf
-        weights = np.minimum(self.fragments[known] - 1, 30)
+        weights = np.minimum(self.fragments[known] - 1, SATURATING_FRAGMENTS)
         weights, excess = weights / weights.sum(), ((self.observed - predicted) ** 2 - self.noise)[known]
         return float(weights @ excess), float(np.linalg.norm(weights * (excess - weights @ excess)))
+
+    def relative_misfit(self, shares: np.ndarray) -> float:
+        """The squared error that neither sampling nor the stand-ins explain, over the markers' squared contrast."""
+        typical = typical_of(self.rates)
+        weights = np.minimum(self.fragments, SATURATING_FRAGMENTS) * ~np.isnan(self.least_noise)
+        design = np.column_stack([self.rates @ shares, typical, np.ones(len(typical))])
+        weighted = design.T * weights
+        residuals = self.observed - design @ np.linalg.lstsq(weighted @ design, weighted @ self.observed)[0]
+        contrast = weights @ ((self.rates - typical[:, None]) ** 2).sum(axis=1)
+        excess = weights * (residuals**2 - np.nan_to_num(self.least_noise))
+        # Less its standard error, so that the noise of a shallow sample does not pass for misfit.
+        return max(float(excess.sum() - np.linalg.norm(excess)), 0) / (contrast + 1e-12)
 
     def regress(
         self, columns: np.ndarray, is_used: np.ndarray | bool = True
@@ -84,53 +98,96 @@ class Markers:
         return shares, (influence**2).sum(axis=0)
 
 
-def telling_fragments(
-    sample: Stored, survey: Fragments, expected: Expectations, markers: Markers
-) -> np.ndarray:
-    """For each cell type, about how many of the sample's fragments would tell it from the others."""
-    fragments = np.bincount(survey.groups, survey.counts, len(expected.used)) * expected.used
-    if sample.receipt.kind != READS:
-        fragments[markers.regions] = markers.fragments
-    return fragments @ expected.distinctness * sample.receipt.fragments / survey.counts.sum()
+def _less_one(counts: np.ndarray) -> np.ndarray:
+    return np.where(counts > 1, counts - 1, np.nan)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    flags: list[str]  # in plain words
+    unexplained: float  # NaN where unknown cell types are there to take it
+    markers: Markers
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a fit made of a sample."""
+
+    covered: int  # regions that it used
+    shares: np.ndarray  # of the cell types
+    stand_ins: Mapping[str, float]
+    has_unknowns: bool = False
 
 
 def diagnose(
-    sample: Stored,
-    survey: Fragments,
-    expected: Expectations,
-    cell_types: tuple[str, ...],
-    covered: int,
-    has_unknowns: bool,
-) -> tuple[list[str], np.ndarray]:
-    """Flags in plain words, and each cell type's telling fragments."""
-    markers = Markers.of(survey, expected, sample.receipt.kind == READS)
-    telling, flags = telling_fragments(sample, survey, expected, markers), []
-    if len(markers.regions) >= max(LEAST_REGIONS, 2 * len(cell_types)) and not has_unknowns:
-        flags += _misfit(markers, survey, expected)
+    sample: Stored, survey: Fragments, sums: MarkerSums, expected: Expectations, outcome: Outcome
+) -> Diagnosis:
+    are_reads = sample.receipt.kind == READS
+    markers = Markers.of(sums, expected, are_reads)
+    fragments = np.zeros(len(expected.used))
+    if are_reads:
+        fragments[sums.regions] = sums.stored * expected.used[sums.regions]
+    else:
+        fragments[markers.regions] = markers.fragments
+    flags = _depth_flags(fragments, expected) + _coverage_flags(sample, expected, outcome.covered)
+    if outcome.has_unknowns:
+        return Diagnosis(flags, np.nan, markers)
+    unexplained, misfit = float(sum(outcome.stand_ins.values())), []
+    if len(markers.regions) >= max(LEAST_REGIONS, 2 * len(expected.cell_types)):
+        unexplained = max(unexplained, _missing_share(markers))
+        misfit = _poor_fit(markers, survey, expected)
+    if not misfit and unexplained > MOST_UNEXPLAINED:
+        misfit = [
+            f"likely a missing cell type: about {unexplained:.0%} of the sample looks like none in the atlas"
+        ]
+    if not misfit and "unmethylated" in outcome.stand_ins:
+        misfit = _stray_fragments(outcome.stand_ins["unmethylated"], markers, outcome.shares)
+    return Diagnosis([*misfit, *flags], min(unexplained, 1.0), markers)
+
+
+def _stray_fragments(share: float, markers: Markers, shares: np.ndarray) -> list[str]:
+    """share: of the fragments, that are wholly unmethylated beyond what the cell types give."""
+    if share * markers.fragments.sum() < FEW_TELLING_FRAGMENTS:
+        return []
+    # The markers' means must have fallen too. Otherwise the states merely have other weights than was derived.
+    typical = typical_of(markers.rates)
+    spread = abs(markers.rates - typical[:, None]).mean(axis=1)
+    fall = np.average(markers.rates @ shares - markers.observed, weights=markers.fragments)
+    stray = min(share, fall)
+    if stray < MOST_STRAY_EVIDENCE * (stray + np.average(spread, weights=markers.fragments)):
+        return []
+    return [
+        f"likely a missing cell type, such as a tumour: {share:.1%} of the fragments are unmethylated where no "
+        "mixture of the atlas's types is"
+    ]
+
+
+def _depth_flags(fragments: np.ndarray, expected: Expectations) -> list[str]:
+    telling = fragments @ expected.distinctness  # the fragments that would tell each type from the others
+    # Depth cannot help a type that has no marker.
+    has_markers = (expected.distinctness[expected.used] >= CLEAR_DIFFERENCE**2).any(axis=0)
+    usual = np.median(telling[has_markers] if has_markers.any() else telling)
+    if usual < FEW_TELLING_FRAGMENTS:
+        return [f"low depth: a cell type's markers have only about {usual:.0f} telling fragments"]
+    if blind := [name for name, own in zip(expected.cell_types, telling, strict=True) if own < 0.1 * usual]:
+        return [f"uncovered markers: few fragments could show {some(blind)}"]
+    return []
+
+
+def _coverage_flags(sample: Stored, expected: Expectations, covered: int) -> list[str]:
     usable = int(expected.used.sum())
-    if np.median(telling) < FEW_TELLING_FRAGMENTS:
-        flags.append(
-            f"low depth: a cell type's markers have only about {np.median(telling):.0f} telling fragments"
-        )
-    elif blind := [
-        name for name, n in zip(cell_types, telling, strict=False) if n < 0.1 * np.median(telling)
-    ]:
-        flags.append(f"uncovered markers: few fragments could show {some(blind)}")
-    depth, reached = (
-        sample.receipt.fragments / sample.receipt.regions_covered,
-        min(sample.receipt.regions_covered, usable),
-    )
+    depth = sample.receipt.fragments / sample.receipt.regions_covered
+    reached = min(sample.receipt.regions_covered, usable)
     if expected.needs_every_cpg and covered < 0.8 * reached:
-        flags.append(
+        return [
             f"uncovered markers: thetas could be laid on only {covered:,} of {reached:,}; ingest with --cpgs to use all"
-        )
-    elif covered < LEAST_COVERED * usable and (depth > 3 or sample.receipt.absent_contigs):
-        flags.append(f"uncovered markers: only {covered:,} of {usable:,} could be used")
-    return flags, telling
+        ]
+    if covered < LEAST_COVERED * usable and (depth > 3 or sample.receipt.absent_contigs):
+        return [f"uncovered markers: only {covered:,} of {usable:,} could be used"]
+    return []
 
 
-def _misfit(markers: Markers, survey: Fragments, expected: Expectations) -> list[str]:
-    n_types = markers.rates.shape[1]
+def _poor_fit(markers: Markers, survey: Fragments, expected: Expectations) -> list[str]:
     shares, _ = markers.regress(markers.rates)
     error, error_sd = markers.excess_error(markers.rates @ shares)
     # A mixture of all the types in equal parts knows nothing about this sample.
@@ -141,19 +198,23 @@ def _misfit(markers: Markers, survey: Fragments, expected: Expectations) -> list
             f"the markers do not begin on its CpGs, and no mixture comes within {np.sqrt(error):.2f} of their "
             f"methylation. The likely cause is another genome build. {REMEDY}"
         )
-    if is_far or (error > max(4 * error_sd, 0.02**2) and error > MOST_UNEXPLAINED * ignorant):
+    if is_far or (error > max(4 * error_sd, 0.02**2) and error > MOST_ERROR_OF_EQUAL_SHARES * ignorant):
         return [
             f"poor fit: the markers' methylation is off by {np.sqrt(error):.2f}, and the atlas explains little of it"
         ]
-    # A type that the atlas lacks looks, at each marker, like the types that the marker is not for.
-    typical = np.median(markers.rates, axis=1) if n_types > 2 else markers.rates.max(axis=1)
+    return []
+
+
+def _missing_share(markers: Markers) -> float:
+    """The share of a cell type that the atlas lacks, or 0 if the markers do not clearly show one."""
+    n_types = markers.rates.shape[1]
+    # Such a type looks, at each marker, like the types that the marker is not for.
+    typical = typical_of(markers.rates) if n_types > 2 else markers.rates.max(axis=1)
     # Its own markers, where no known type stands out, would hide that.
     is_for_known = abs(markers.rates - typical[:, None]).max(axis=1) >= CLEAR_DIFFERENCE
-    if is_for_known.sum() < max(LEAST_REGIONS, 2 * n_types):
-        return []
+    if is_for_known.sum() < max(LEAST_REGIONS, 2 * n_types) or not is_unlike_every_type(
+        typical, markers.rates
+    ):
+        return 0.0
     shares, variances = markers.regress(np.column_stack([markers.rates, typical]), is_for_known)
-    if shares[-1] > max(LEAST_MISSING_SHARE, 2.5 * np.sqrt(variances[-1])):
-        return [
-            f"likely a missing cell type: about {shares[-1]:.0%} of the sample looks like none in the atlas"
-        ]
-    return []
+    return float(shares[-1]) if shares[-1] > 2.5 * np.sqrt(variances[-1]) else 0.0

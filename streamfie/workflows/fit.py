@@ -6,13 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-import numpy as np
-
 from streamfie import cluster, files, models
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
-from streamfie.atlas.summary import inseparable
-from streamfie.errors import InputError, describe, some
+from streamfie.errors import InputError, describe
 from streamfie.fragments import READS, REGION_COUNTS
 from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions
@@ -22,13 +19,13 @@ from streamfie.regions import Regions
 from streamfie.results import Estimate, Results, RunRecord, earlier_results
 from streamfie.store import Entry, Store, Stored
 from streamfie.version import __version__
-from streamfie.workflows import checks, history
+from streamfie.workflows import history
 from streamfie.workflows.checkpoint import CHECKPOINT, Checkpoint
 from streamfie.workflows.estimate import Fitting, estimate_each
 from streamfie.workflows.joint import estimate_jointly
 
 # Raise this when a release changes any fitted number: every sample is then fitted again.
-REVISION = 1
+REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -93,14 +90,10 @@ def publish_results(
     files.remove(files.join(folder, CHECKPOINT))
 
 
-def choose_model(reference: Reference, options: FitOptions, stored: Sequence[Stored]) -> FitOptions:
-    """The options with the model named."""
-    has_reads = not stored or (any if options.model else all)(
-        sample.receipt.kind == READS for sample in stored
-    )
-    return replace(
-        options, model=models.choose(options.model, reference.atlas, has_reads, options.is_joint).name
-    )
+def require_usable(atlas: Atlas, options: FitOptions, stored: Sequence[Stored]) -> None:
+    """Refuse a fit in which no sample could have a model."""
+    has_reads = not stored or any(sample.receipt.kind == READS for sample in stored)
+    models.choose(options.model, atlas, has_reads, options.is_joint)
 
 
 def shared_inputs(reference: Reference, options: FitOptions) -> dict[str, str]:
@@ -127,19 +120,33 @@ def fit_store(
     if regions is None or not entries:
         raise InputError(f"{store.path} holds no samples. Add some with `streamfie ingest`.")
     stored = {name: entry.stored for name, entry in entries.items() if entry.stored}
-    options = choose_model(reference, options, list(stored.values()))
-    kind, digest = models.model_named(options.model or ""), regions.digest()
-    estimates = {
-        name: Estimate.failed(name, fault)
-        for name, entry in entries.items()
-        if (fault := _fault(entry, digest, kind, atlas))
-    }
+    require_usable(atlas, options, list(stored.values()))
+    estimates, kinds, digest = {}, {}, regions.digest()
+    for name, entry in entries.items():
+        try:
+            kinds[name] = _model_for(entry, digest, atlas, options)
+        except InputError as error:
+            estimates[name] = Estimate.failed(name, describe(error))
     inputs = {"store": store.path, **shared_inputs(reference, options)}
     samples = {
         name: files.digest(sample.receipt.inputs) for name, sample in stored.items() if name not in estimates
     }
     reasons = history.reasons_to_fit(previous, inputs, samples, options.is_joint)
-    fittings = _bind(kind, atlas, regions, [stored[name] for name in samples], options, estimates)
+    alike: dict[tuple[type[Model], str], list[str]] = {}
+    for name in samples:
+        alike.setdefault((kinds[name], stored[name].receipt.coordinates), []).append(name)
+    fittings = []
+    for (kind, coordinates), names in alike.items():
+        try:
+            model = kind(atlas, regions, coordinates, options)
+        except InputError as error:
+            estimates |= {name: Estimate.failed(name, describe(error)) for name in names}
+        else:
+            fittings.append((Fitting.of(model, atlas, regions, coordinates, options), names))
+    if options.is_joint and len(fittings) > 1:
+        raise InputError(
+            "A joint fit needs all samples in the same coordinates. Ingest pat and beta files with --cpgs."
+        )
     fitted_atlas = previous.fitted_atlas if previous and not reasons else None
     estimates |= {
         e.sample: e
@@ -147,26 +154,26 @@ def fit_store(
         if e.sample in samples and e.sample not in reasons
     }
     workers.require_visible([store.manifest_path] if store.path else [])
-    for coordinates, fitting in fittings.items():
-        due = [stored[name] for name in reasons if stored[name].receipt.coordinates == coordinates]
+    for fitting, names in fittings:
+        due = [stored[name] for name in names if name in reasons]
         if due and options.is_joint:
             checkpoint = Checkpoint(folder and files.join(folder, CHECKPOINT), files.digest(inputs, samples))
             found, fitted_atlas = estimate_jointly(due, fitting, workers, checkpoint)
         else:
             found = list(track(estimate_each(due, fitting, workers), len(due), "Fitting"))
         estimates |= {estimate.sample: estimate for estimate in found}
-    model = next((fitting.model for fitting in fittings.values()), None)
-    cell_types = list(editing.groups_of(options.group, model.cell_types if model else atlas.cell_types))
+    first = fittings[0][0].model if fittings else None
+    cell_types = list(editing.groups_of(options.group, first.cell_types if first else atlas.cell_types))
     ordered = [_with_notes(estimates[name], entry) for name, entry in entries.items()]
     run = RunRecord(
         version=__version__,
-        model=kind.name,
+        model=", ".join(name for name, kind in models.MODELS.items() if kind in kinds.values()),
         parameters=asdict(options),
         seed=options.seed,
         cell_types=cell_types,
         inputs=inputs,
         samples=samples,
-        regions=_matches(model, atlas, regions) if model else {},
+        regions=_matches(first, atlas, regions) if first else {},
         timings={"fit": round(time.monotonic() - began, 3)},
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         changes=history.changes(previous, ordered, cell_types, reasons),
@@ -184,61 +191,19 @@ def _with_notes(estimate: Estimate, entry: Entry) -> Estimate:
     return replace(estimate, message="; ".join(notes))
 
 
-def _fault(entry: Entry, regions: str, kind: type[Model], atlas: Atlas) -> str:
-    """Why a sample cannot be fitted, or ''."""
+def _model_for(entry: Entry, regions: str, atlas: Atlas, options: FitOptions) -> type[Model]:
+    """The model for a sample, by the kinds of atlas and input alone. Raises if it cannot be fitted."""
     if (entry.record.failure and not entry.record.keeps_data) or not entry.stored:
-        return entry.record.failure
+        raise InputError(entry.record.failure)
     receipt = entry.stored.receipt
     if receipt.inputs["regions"] != regions:
-        return "it was read over other regions than the store now has. Ingest it again."
-    if receipt.kind != READS and kind.needs_reads:
-        able = models.served_by(atlas, has_reads=False)
-        remedy = f"These models can use it: {', '.join(able)}." if able else "Use an atlas of per-CpG counts."
-        return f"it holds counts, and {kind.name} needs reads. {remedy}"
+        raise InputError("it was read over other regions than the store now has. Ingest it again.")
+    kind = models.choose(options.model, atlas, receipt.kind == READS, options.is_joint)
     if receipt.kind == REGION_COUNTS and not (atlas.counts and atlas.counts.is_summed):
-        return "its counts are summed over windows, and the atlas's are not. Use its own matrix as the atlas."
-    return ""
-
-
-def _bind(
-    kind: type[Model],
-    atlas: Atlas,
-    regions: Regions,
-    samples: Sequence[Stored],
-    options: FitOptions,
-    failed: dict[str, Estimate],
-) -> dict[str, Fitting]:
-    """The model, for each kind of coordinates that the samples have. Those that it cannot take join `failed`."""
-    fittings = {}
-    for coordinates in dict.fromkeys(sample.receipt.coordinates for sample in samples):
-        try:
-            model = kind(atlas, regions, coordinates, options)
-        except InputError as error:
-            names = (sample.receipt.sample for sample in samples if sample.receipt.coordinates == coordinates)
-            failed |= {name: Estimate.failed(name, describe(error)) for name in names}
-            continue
-        if not model.used.any():
-            raise InputError(
-                f"The atlas has nothing that {kind.name} can use in the store's regions (the atlas begins "
-                f"{some(map(atlas.markers.label, range(min(2, len(atlas.markers)))))}; the store begins "
-                f"{some(map(regions.label, range(min(2, len(regions)))))}). They may be of different genome builds, "
-                "or differ by one base. Ingest with the atlas as --regions."
-            )
-        groups = editing.groups_of(options.group, model.cell_types).values()
-        sums = np.array([np.isin(np.arange(len(model.cell_types)), columns) for columns in groups], float)
-        twins = [pair for pair in inseparable(atlas, kind.part) if not sums[:, pair].all(axis=1).any()]
-        flags = tuple(
-            f"{atlas.cell_types[a]} and {atlas.cell_types[b]} are not separable: only their sum is known"
-            for a, b in twins[:5]
-        )
-        fittings[coordinates] = Fitting(
-            model, options, sums, checks.Expectations.of(atlas, model, regions, coordinates), flags
-        )
-    if options.is_joint and len(fittings) > 1:
         raise InputError(
-            "A joint fit needs all samples in the same coordinates. Ingest pat and beta files with --cpgs."
+            "its counts are summed over windows, and the atlas's are not. Use its own matrix as the atlas."
         )
-    return fittings
+    return kind
 
 
 def _matches(model: Model, atlas: Atlas, regions: Regions) -> dict[str, int]:

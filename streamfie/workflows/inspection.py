@@ -9,6 +9,7 @@ from streamfie import files, models, tables
 from streamfie.errors import InputError, unknown_name
 from streamfie.fragments import READS, Fragments
 from streamfie.models.base import Model
+from streamfie.models.markers import MarkerSums
 from streamfie.options import Compute, FitOptions, ReadOptions
 from streamfie.readers.pieces import collapse
 from streamfie.readers.sample import read_sample
@@ -17,7 +18,7 @@ from streamfie.readers.source import ReadNames
 from streamfie.regions import Regions
 from streamfie.results import read_results
 from streamfie.store import Store, Stored
-from streamfie.workflows.checks import Expectations, survey
+from streamfie.workflows.checks import Expectations
 from streamfie.workflows.diagnostics import Markers
 from streamfie.workflows.fit import Reference
 from streamfie.workflows.ingest import stamp_files
@@ -27,7 +28,6 @@ from streamfie.workflows.ingest import stamp_files
 class _Fitted:
     stored: Stored
     regions: Regions
-    name: str
     model: Model
     expected: Expectations
     shares: np.ndarray
@@ -61,13 +61,14 @@ class _Fitted:
             raise InputError(
                 f"The store or the atlas has changed since {results} was written. Run the fit again."
             )
-        model = models.model_named(run.model)(reference.atlas, regions, stored.receipt.coordinates, options)
+        model = models.model_named(estimates[sample].model)(
+            reference.atlas, regions, stored.receipt.coordinates, options
+        )
         expected = Expectations.of(reference.atlas, model, regions, stored.receipt.coordinates)
         return _Fitted(
             stored,
             regions,
-            run.model,
-            model.for_sample(survey(stored)),
+            model,
             expected,
             np.array(estimates[sample].proportion),
         )
@@ -82,7 +83,9 @@ def residuals(results: files.PathLike, sample: str) -> Iterator[bytes]:
     fitted = _Fitted.load(results, sample)
     yield tables.to_tsv(["contig", "start", "end", "fragments", "observed", "predicted", "residual"], ())
     for rows in fitted.stored.row_groups():
-        markers = Markers.of(rows, fitted.expected, fitted.stored.receipt.kind == READS)
+        markers = Markers.of(
+            MarkerSums.of(rows, fitted.model.class_rule), fitted.expected, fitted.stored.receipt.kind == READS
+        )
         predicted = markers.rates @ fitted.shares
         values = (markers.fragments, markers.observed, predicted, markers.observed - predicted)
         yield tables.to_tsv(
@@ -102,7 +105,7 @@ def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
     if not model.gives_origins:
         able = ", ".join(name for name, kind in models.MODELS.items() if kind.gives_origins)
         raise InputError(
-            f"{sample} was fitted by {fitted.name}, which gives no origins. Fit with one of these: {able}."
+            f"{sample} was fitted by {model.name}, which gives no origins. Fit with one of these: {able}."
         )
     source = Sample(sample, tuple(receipt.paths))
     if receipt.inputs["files"] not in {

@@ -9,12 +9,14 @@ from streamfie.atlas import Atlas, Counts
 from streamfie.cluster import Failure, Workers
 from streamfie.errors import InputError
 from streamfie.models.learning import LearningModel
+from streamfie.models.markers import MarkerSums
 from streamfie.models.solver import Ascent, Move, normalised
 from streamfie.progress import log, track
 from streamfie.results import Estimate
 from streamfie.store import Stored
 from streamfie.workflows import tiles
 from streamfie.workflows.checkpoint import Checkpoint
+from streamfie.workflows.diagnostics import Outcome, diagnose
 from streamfie.workflows.estimate import Fitting, checked_survey, no_calls
 
 MAX_SAMPLES = 5000
@@ -33,7 +35,9 @@ def estimate_jointly(
             f"A joint fit takes at most {MAX_SAMPLES:,} samples, not {len(samples):,}. Learn the atlas from a "
             "store of fewer, then fit all of them with its fitted_atlas.tsv."
         )
-    diagnosed = {sample.receipt.sample: outcome for sample, outcome in workers.each(_flags, samples, fitting)}
+    diagnosed = {
+        sample.receipt.sample: outcome for sample, outcome in workers.each(_diagnose, samples, fitting)
+    }
     failed = {name: outcome.message for name, outcome in diagnosed.items() if isinstance(outcome, Failure)}
     while samples := [sample for sample in samples if sample.receipt.sample not in failed]:
         plans = tiles.plan_tiles(samples, tiles.joint_spans(samples, model), workers)
@@ -56,8 +60,14 @@ def estimate_jointly(
     return failures + estimates, atlas
 
 
-def _flags(sample: Stored, fitting: Fitting) -> list[str]:
-    return fitting.diagnose(sample, checked_survey(sample, fitting), sample.receipt.regions_covered)[0]
+def _diagnose(sample: Stored, fitting: Fitting) -> tuple[list[str], float]:
+    """Its flags, and its unexplained share."""
+    survey = checked_survey(sample, fitting)
+    sums = MarkerSums.concat([MarkerSums.of(rows, None) for rows in sample.row_groups()])
+    # It is judged before the fit, by models that have no stand-ins, so its shares are not needed.
+    outcome = Outcome(sample.receipt.regions_covered, np.empty(0), {}, fitting.options.unknowns > 0)
+    found = diagnose(sample, survey, sums, fitting.expected, outcome)
+    return found.flags, found.unexplained
 
 
 def _loose_unknowns(shares: np.ndarray, model: LearningModel) -> list[str]:
@@ -93,7 +103,7 @@ def _conclude(
     ascent: Ascent,
     model: LearningModel,
     fitting: Fitting,
-    flags: dict[str, list[str]],
+    diagnosed: dict[str, tuple[list[str], float]],
 ) -> tuple[list[Estimate], Atlas]:
     assert isinstance(ascent.problem, tiles.LearningProblem)
     known = len(model.cell_types) - model.unknowns
@@ -109,7 +119,8 @@ def _conclude(
             row,
             ascent.rounds,
             ascent.converged,
-            [*flags[sample.receipt.sample], *loose[row]],
+            [*diagnosed[sample.receipt.sample][0], *loose[row]],
+            diagnosed[sample.receipt.sample][1],
         )
         for row, sample in enumerate(samples)
     ]

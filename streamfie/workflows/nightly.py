@@ -69,10 +69,10 @@ def preview(config: Config) -> list[tuple[str, str, str]]:
     jobs = ingest.plan(inputs.cohort, inputs.regions, inputs.options, entries)
     recent, unverifiable = _arriving(jobs, config.settle_seconds)
     stored = [entry.stored for job in jobs if (entry := entries.get(job.sample.name)) and entry.stored]
-    options = fit.choose_model(inputs.reference, config.fit, stored)
+    fit.require_usable(inputs.reference.atlas, config.fit, stored)
     samples = {job.sample.name: files.digest(job.inputs) for job in jobs}
     reasons = history.reasons_to_fit(
-        inputs.previous, fit.shared_inputs(inputs.reference, options), samples, options.is_joint
+        inputs.previous, fit.shared_inputs(inputs.reference, config.fit), samples, config.fit.is_joint
     )
     rows = []
     for job in jobs:

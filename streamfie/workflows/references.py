@@ -1,19 +1,29 @@
 """Reference samples: a sheet with cell types, read into a store."""
 
 import contextlib
+import itertools
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
 
 from streamfie import files
-from streamfie.cluster import Workers
-from streamfie.errors import InputError, some
-from streamfie.fragments import REGION_COUNTS
+from streamfie.cluster import Failure, Workers
+from streamfie.errors import InputError, StreamfieError, some
+from streamfie.fragments import READS, REGION_COUNTS, Fragments
+from streamfie.models.references import Tally
 from streamfie.options import ReadOptions
+from streamfie.progress import track
 from streamfie.readers.sheet import read_sheet
 from streamfie.regions import Regions
 from streamfie.store import Store, Stored
 from streamfie.workflows import ingest
+
+# Memory for each stored site while a run of regions is summarised, copies included.
+BYTES_PER_SITE = 150
+Summed = TypeVar("Summed", bound=Tally)
 
 
 @dataclass(frozen=True)
@@ -61,3 +71,39 @@ def stored_references(
         yield References(donors, receipts[0].coordinates, failed)
     finally:
         files.remove_folder(scratch)
+
+
+def over_references(
+    summarise: Callable[..., Summed], references: References, markers: Regions, workers: Workers
+) -> Summed:
+    """Apply `tally` or `summarise` to runs of regions that fit the workers' memory, and join the results."""
+    sites = np.zeros(len(markers))
+    for stored in itertools.chain(*references.donors.values()):
+        for first, stop, _, n_sites in stored.receipt.row_groups:
+            sites[first:stop] += n_sites / (stop - first)
+    size = min(workers.memory / BYTES_PER_SITE, sites.sum() / workers.count)
+    edges = [0, *(np.flatnonzero(np.diff((np.cumsum(sites) - sites) // size)) + 1).tolist(), len(markers)]
+    runs = list(itertools.pairwise(edges))
+    shared = (summarise, references, markers.measured_in(references.coordinates))
+    done = dict(track(workers.each(_summarise_run, runs, shared), len(runs), "Summarising", "block"))
+    for outcome in done.values():
+        if isinstance(outcome, Failure):
+            raise StreamfieError(outcome.message)
+    parts = [done[run] for run in runs]
+    return replace(
+        parts[0], **{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])}
+    )
+
+
+def _summarise_run(run: tuple[int, int], shared: tuple[Callable[..., Tally], References, Regions]) -> Tally:
+    summarise, references, regions = shared
+    reads, counts = (
+        [
+            Fragments.concat(
+                [stored.between(*run) for stored in donors if (stored.receipt.kind == READS) == are_reads]
+            )
+            for donors in references.donors.values()
+        ]
+        for are_reads in (True, False)
+    )
+    return summarise(reads, counts, regions, *run)

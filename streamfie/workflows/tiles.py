@@ -4,6 +4,7 @@ A block is the unit of summing and depends only on the data. A tile is a run of 
 unit of scheduling. So neither the workers nor the memory budget can change a result.
 """
 
+import collections
 import copy
 import functools
 import itertools
@@ -15,8 +16,9 @@ from typing import Any, cast
 import numpy as np
 
 from streamfie.cluster import Handle, Workers
-from streamfie.models.base import Block, Model, Statistics
+from streamfie.models.base import Block, Influence, Model, Statistics
 from streamfie.models.learning import LearningBlock, LearningModel, Rates
+from streamfie.models.markers import MarkerSums
 from streamfie.models.solver import Move
 from streamfie.store import Stored
 
@@ -92,6 +94,7 @@ def plan_tiles(samples: Sequence[Stored], spans: Sequence[Span], workers: Worker
 class Tile:
     def __init__(self, plan: TilePlan, model: Model) -> None:
         self.plan, self.model = plan, model
+        self.marker_sums: dict[Span, MarkerSums] = {}  # of a lone sample, taken while its rows are at hand
         self.resident = list(self._load()) if plan.is_resident else None
 
     def __sizeof__(self) -> int:
@@ -106,29 +109,35 @@ class Tile:
         row_groups = samples[0].row_groups([span.row_group for span in spans if span.row_group is not None])
         for span in spans:
             regions = span.first_region, span.stop_region
-            rows = (
-                (sample.between(*regions) for sample in samples)
-                if span.row_group is None
-                else [next(row_groups)]
-            )
-            yield self.model.block(rows, *regions)
+            if span.row_group is None:
+                yield self.model.block((sample.between(*regions) for sample in samples), *regions)
+                continue
+            rows = next(row_groups)
+            if span not in self.marker_sums:
+                self.marker_sums[span] = MarkerSums.of(rows, self.model.class_rule)
+            yield self.model.block([rows], *regions)
 
 
 def e_step(tile: Tile, move: Move) -> list[Statistics]:
     return [block.statistics(move.proportions, None, move.curvature) for block in tile.blocks()]
 
 
-def _scatter(tile: Tile, shard: "Shard | None", proportions: np.ndarray) -> list[np.ndarray]:
-    rates = (own.present for own in shard.rates) if shard else itertools.repeat(None)
-    scores = (block.region_scores(proportions, own) for block, own in zip(tile.blocks(), rates, strict=False))
-    return [values.T @ values for values in scores]
+def _influence(tile: Tile, proportions: np.ndarray, directions: np.ndarray) -> list[Influence]:
+    return [block.influence(proportions, directions) for block in tile.blocks()]
+
+
+def _marker_sums(tile: Tile) -> list[MarkerSums]:
+    if len(tile.marker_sums) < len(
+        tile.plan.spans
+    ):  # it is not resident, and has not been read on this worker
+        collections.deque(tile.blocks(), maxlen=0)
+    return [tile.marker_sums[span] for span in tile.plan.spans]
 
 
 class TiledProblem:
     def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
         self.workers = workers
         self.tiles = workers.start(Tile, plans, [model] * len(plans))
-        self.shards: list[Handle] = [None] * len(plans)  # the rates of models that re-estimate them
 
     def over_blocks(self, handles: list[Handle]) -> list[Any]:
         return [block for tile in self.workers.gather(handles) for block in tile]
@@ -141,10 +150,14 @@ class TiledProblem:
     def accept(self) -> None:
         pass
 
-    def scatter(self, proportions: np.ndarray) -> np.ndarray:
-        """Σ s sᵀ over the regions' scores."""
-        handles = self.workers.start(_scatter, self.tiles, self.shards, [proportions] * len(self.tiles))
-        return functools.reduce(operator.add, self.over_blocks(handles))
+    def influence(self, proportions: np.ndarray, directions: np.ndarray) -> Influence:
+        shared = ([values] * len(self.tiles) for values in (proportions, directions))
+        return functools.reduce(
+            operator.add, self.over_blocks(self.workers.start(_influence, self.tiles, *shared))
+        )
+
+    def marker_sums(self) -> MarkerSums:
+        return MarkerSums.concat(self.over_blocks(self.workers.start(_marker_sums, self.tiles)))
 
 
 @dataclass(frozen=True)
@@ -182,6 +195,7 @@ class LearningProblem(TiledProblem):
 
     def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
         super().__init__(workers, plans, model)
+        self.shards: list[Handle] = [None] * len(plans)
         self.trial, self.blocks_per_tile = self.shards, [len(plan.spans) for plan in plans]
 
     def restarted(self) -> "LearningProblem":

@@ -1,0 +1,127 @@
+"""The default for reads: whole fragments, in states on which each cell type has its own weights.
+
+Two stand-ins, alike at every marker, take fragments that have lost more methylation than any mixture of
+the cell types explains: one is half methylated, and one wholly unmethylated.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.atlas.summary import typical_of
+from streamfie.fragments import MISSING, Fragments
+from streamfie.kernels.states import state_likelihoods
+from streamfie.models import states
+from streamfie.models.base import ClassRule, Model, padded
+from streamfie.models.patterns import Patterns
+from streamfie.models.profiles import Profiles, is_unlike_every_type
+from streamfie.models.slots import Located, Slots, place_counts
+from streamfie.models.states import HALF_METHYLATED, STATES, WHOLLY_UNMETHYLATED, Merged
+from streamfie.options import FitOptions
+from streamfie.regions import Regions, offsets_of
+
+STAND_INS = {"half methylated": HALF_METHYLATED, "unmethylated": WHOLLY_UNMETHYLATED}
+
+
+class StateModel(Model):
+    """Subclasses say where the weights come from."""
+
+    gives_origins = gives_intervals = True
+    slots: Slots
+
+    def set_weights(self, weights: np.ndarray, unevenness: np.ndarray, cpg_rates: np.ndarray) -> None:
+        """weights: (regions, cell types, states). The others are those of `Profiles`."""
+        methylation = 1 - weights[self.used] @ STATES
+        self.stand_ins = tuple(
+            name for name, state in STAND_INS.items() if is_unlike_every_type(1 - STATES[state], methylation)
+        )
+        pure = np.eye(len(STATES), dtype=np.float32)[[STAND_INS[name] for name in self.stand_ins]]
+        columns = np.concatenate([weights, np.broadcast_to(pure, (len(weights), *pure.shape))], axis=1)
+        self.weights = padded(columns.transpose(0, 2, 1).astype(np.float32))
+        self.is_even = unevenness.max(axis=1) == 0
+        blank = ((0, 0), (0, len(self.stand_ins)))
+        self.unevenness = padded(np.pad(unevenness.astype(np.float32), blank))
+        self.cpg_rates = padded(np.pad(cpg_rates, blank, mode="edge"))
+
+    def locate(self, rows: Fragments) -> Located:
+        return self.slots.locate(rows, self.min_cpgs)
+
+    def _patterns(self, located: Located, merged: Merged) -> Patterns:
+        width = self.weights.shape[2]
+        likelihoods = np.empty((len(merged.rows), width), np.float32)
+        log_scales = merged.log_scales.copy()
+        state_likelihoods(
+            *(merged.rows, located.regions, located.offsets, located.codes, merged.chances),
+            *(self.weights, self.is_even, self.unevenness, self.cpg_rates),
+            *(np.empty((2, width)), likelihoods, log_scales),
+        )
+        regions, rows = located.regions[merged.rows], located.rows[merged.rows]
+        return Patterns(likelihoods, merged.counts, regions, rows, float(merged.counts @ log_scales))
+
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
+        (rows,) = samples
+        located = self.locate(rows)
+        return self._patterns(located, Merged.of(located, self.is_even))
+
+    def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        located = self.locate(rows)
+        merged = Merged.of(located, self.is_even)
+        return located.rows, self._patterns(located, merged).posteriors(proportions)[merged.places]
+
+
+class FragmentStates(StateModel):
+    """Weights from per-CpG counts, refined by the reference reads if streamfie built the atlas."""
+
+    name = "fragment-states"
+    part = "counts"
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        super().__init__(atlas, regions, coordinates, options)
+        self.slots, counts = place_counts(atlas, regions, coordinates)
+        n_cpgs = np.diff(self.slots.offsets)
+        self.used = n_cpgs > 0
+        profiles = Profiles.of(counts.methylated, counts.depth, n_cpgs, options.atlas_prior)
+        weights = states.weights_from_rates(profiles.rates)
+        if atlas.states:
+            rows = regions.rows_in(atlas.states.markers)
+            weights = states.refined(weights, atlas.states.fragments[rows] * (rows >= 0)[:, None, None])
+        self.set_weights(weights, profiles.unevenness, profiles.cpg_rates)
+        if atlas.donors:
+            self.donor_leaks = atlas.donors.reads
+
+
+class UxmStates(StateModel):
+    """Weights from a table of U fractions."""
+
+    name = "uxm-states"
+    part = "classes"
+    # Sorted cells are impure, and all of a type's markers share that error, so no misfit shows it.
+    unseen_misfit = 0.1**2
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        super().__init__(atlas, regions, coordinates, options)
+        assert atlas.classes is not None
+        rows = regions.rows_in(atlas.classes.markers)
+        fractions = atlas.classes.fractions[rows]
+        typical = typical_of(fractions)
+        self.used = (rows >= 0) & ~np.isnan(typical)
+        fractions = np.where(np.isnan(fractions), np.nan_to_num(typical)[:, None], fractions)
+        self.class_rule = ClassRule(atlas.classes.min_cpgs, atlas.classes.is_m_class[rows])
+        weights = states.weights_from_fractions(fractions, self.class_rule.is_m_class)
+        self.set_weights(weights, np.zeros(fractions.shape), np.zeros((0, len(self.cell_types))))
+        # The table has no CpGs, so one slot takes all of a marker's calls.
+        self.slots = Slots(offsets_of(self.used), np.zeros(self.used.sum(), np.int32), is_summed=True)
+        measured = regions.measured_in(coordinates)
+        self.own_starts = measured.own_starts(self.used)
+        self.has_overlaps = bool((self.own_starts > measured.start)[self.used].any())
+
+    def locate(self, rows: Fragments) -> Located:
+        if self.has_overlaps:
+            is_shared = rows.sites < rows.per_call(self.own_starts[rows.groups])
+            rows = replace(rows, calls=np.where(is_shared, np.uint8(MISSING), rows.calls))
+        return super().locate(rows)
+
+
+MODELS = (FragmentStates, UxmStates)

@@ -1,0 +1,155 @@
+"""The default for counts: weighted least squares of the markers' methylation on the cell types'.
+
+The atlas stays fixed, so a thinly sequenced reference cannot become the sample. A marker's weight levels
+off with its depth, since its donors differ from the sample's at any depth. Two stand-ins take what the cell
+types cannot: an unmethylated one, of either sign, which sets the library's scale; and the median cell type,
+which is how a type that the atlas lacks looks at the other types' markers.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.atlas import Atlas
+from streamfie.atlas.summary import typical_of
+from streamfie.fragments import Fragments
+from streamfie.models.base import Block, Influence, Model, Statistics
+from streamfie.models.counts import SiteCounts
+from streamfie.models.profiles import Profiles, is_unlike_every_type
+from streamfie.models.slots import place_counts, sum_runs
+from streamfie.models.solver import FLOOR, bounded_maximum
+from streamfie.options import FitOptions
+from streamfie.regions import Regions
+
+# At this many calls, a marker's sampling error is about as large as its misfit.
+SATURATING_CALLS = 30
+# Added to p(1 − p). Real markers near 0 or 1 are more exact than the others, but less so than a binomial.
+VARIANCE_FLOOR = 0.05
+# An even mixture of all the types looks like the two stand-ins together. This cost of the median type,
+# relative to the cell types' spread around it, settles that tie for the cell types.
+COST_OF_TYPICAL = 0.0015
+# The weight of Σα = 1, and the ridge that splits a share between identical types, against the curvature.
+SUM_WEIGHT, RIDGE = 1e3, 1e-6
+# So that a call has some variance wherever the atlas is all but certain.
+LEAST_CALL_VARIANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class _Rates(Block):
+    """One sample's rates. A row is a marker, or one CpG of an uneven marker."""
+
+    regions: np.ndarray
+    calls: np.ndarray
+    observed: np.ndarray
+    columns: np.ndarray  # (rows, cell types and stand-ins)
+    effective_calls: np.ndarray
+    costs: np.ndarray  # (rows, columns)
+    fragments: np.ndarray
+    covered: np.ndarray
+
+    def _weights(self, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's inverse variance, and the variance of one of its calls."""
+        predicted = np.clip(self.columns @ proportions, 0, 1)
+        call_variance = np.maximum(predicted * (1 - predicted), LEAST_CALL_VARIANCE)
+        return self.effective_calls / (call_variance + VARIANCE_FLOOR), call_variance
+
+    def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
+        """The normal equations, with the weights that these proportions give."""
+        weights, _ = self._weights(proportions[0])
+        weighted = self.columns * weights[:, None]
+        return Statistics(
+            fragments=self.fragments,
+            covered=self.covered,
+            weight=self.calls.sum(keepdims=True),
+            log_likelihood=np.array([np.nan]),
+            gradient=(self.observed @ weighted - weights @ self.costs)[None],
+            curvature=(self.columns.T @ weighted)[None],
+        )
+
+    def influence(self, proportions: np.ndarray, directions: np.ndarray) -> Influence:
+        weights, call_variance = self._weights(proportions)
+        pulls = self.columns @ directions * weights[:, None]
+        residuals = self.observed - self.columns @ proportions
+        sampling = sum_runs(pulls**2 * (call_variance / self.calls)[:, None], self.regions)
+        leverage = sum_runs(pulls**2 / weights[:, None], self.regions)
+        by_marker = sum_runs(pulls * residuals[:, None], self.regions)
+        either_way = call_variance @ abs(pulls)
+        return Influence(
+            sampling=sampling.sum(axis=0),
+            scatter=(by_marker**2).sum(axis=0),
+            leverage=leverage.sum(axis=0),
+            squared_leverage=(leverage**2).sum(axis=0),
+            raising=either_way,
+            lowering=either_way,
+        )
+
+
+class MarkerRates(Model):
+    name = "marker-rates"
+    part = "counts"
+    needs_reads = False
+    gives_intervals = True
+    least_squares_rounds = 3
+
+    def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
+        super().__init__(atlas, regions, coordinates, options)
+        self.slots, counts = place_counts(atlas, regions, coordinates)
+        n_cpgs = np.diff(self.slots.offsets)
+        self.used = n_cpgs > 0
+        profiles = Profiles.of(counts.methylated, counts.depth, n_cpgs, options.atlas_prior)
+        self.cpg_rates = profiles.cpg_rates
+        is_uneven = profiles.unevenness.mean(axis=1) > 0.5
+        begins_row = is_uneven[self.slots.regions] | (np.diff(self.slots.regions, prepend=-1) > 0)
+        self.row_of_slot = np.cumsum(begins_row)
+        rates = profiles.rates[self.used]
+        self.stand_ins = tuple(
+            name for name, column in _stand_ins(rates).items() if is_unlike_every_type(column, rates)
+        )
+        if atlas.donors:
+            self.donor_leaks = atlas.donors.counts
+
+    def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
+        counts = SiteCounts.of(samples, self.slots, first_region, stop_region, self.min_cpgs)
+        slots = self.slots.offsets[first_region] + np.flatnonzero(counts.is_seen)
+        counts = counts.at(counts.is_seen)
+        rows = self.row_of_slot[slots]
+        depth = counts.methylated[0] + counts.unmethylated[0]
+        calls = sum_runs(depth, rows)
+        # The atlas is averaged over the CpGs as this sample covers them.
+        rates = sum_runs(self.cpg_rates[slots] * depth[:, None], rows) / calls[:, None]
+        regions = self.slots.regions[slots][np.diff(rows, prepend=-1) > 0]
+        marker_calls = np.bincount(regions, calls)[regions]
+        stand_ins = _stand_ins(rates)
+        columns = np.column_stack([rates, *(stand_ins[name] for name in self.stand_ins)])
+        spread = ((rates - stand_ins["typical"][:, None]) ** 2).mean(axis=1)
+        return _Rates(
+            regions=regions,
+            calls=calls,
+            observed=sum_runs(counts.methylated[0], rows) / calls,
+            columns=columns,
+            effective_calls=calls * SATURATING_CALLS / (marker_calls + SATURATING_CALLS),
+            costs=np.outer(COST_OF_TYPICAL * spread, self.is_stand_in("typical")),
+            fragments=counts.fragments,
+            covered=counts.covered,
+        )
+
+    def least_squares(self, statistics: Statistics) -> np.ndarray:
+        assert statistics.curvature is not None
+        scale = statistics.curvature[0].diagonal().max() + FLOOR
+        lower = np.where(self.is_stand_in("scale"), -1.0, 0.0)[None]
+        curvature = statistics.curvature + scale * (SUM_WEIGHT + RIDGE * np.eye(lower.shape[1]))
+        start = self.uniform(1)
+        slope = statistics.gradient + scale * SUM_WEIGHT - start @ curvature[0]
+        return bounded_maximum(curvature, slope, lower, start)
+
+    def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
+        own = self.row_of_slot[self.slots.offsets[first_region] : self.slots.offsets[stop_region]]
+        return int(own[-1] - own[0] + 1) * 16 * (len(self.cell_types) + 4) if len(own) else 0
+
+
+def _stand_ins(rates: np.ndarray) -> dict[str, np.ndarray]:
+    return {"scale": np.zeros(len(rates)), "typical": typical_of(rates)}
+
+
+MODELS = (MarkerRates,)

@@ -1,0 +1,107 @@
+"""Fragment states, and each cell type's weights on them.
+
+A fragment is in one state, and each of its calls is unmethylated at that state's rate. Weights are arrays
+of (markers, cell types, states). They are derived from one number, a U fraction or a mean rate, by a curve
+that reads of known origin gave; reference reads then refine them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.atlas.summary import typical_of
+from streamfie.kernels import states as kernels
+from streamfie.models.slots import Located
+
+# The chance that a call is unmethylated. Reversing the states swaps the two kinds of call.
+STATES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
+HALF_METHYLATED, WHOLLY_UNMETHYLATED = 3, 6
+
+# The weights of a cell type with each of these U fractions, from scripts/learn_states.py.
+U_FRACTIONS = np.array([0, 0.02, 0.1, 0.3, 0.6, 1])
+CURVE = np.array(
+    [
+        [0.5504, 0.3863, 0.0504, 0.0065, 0.0021, 0.0014, 0.0029],
+        [0.3538, 0.4741, 0.1465, 0.0135, 0.0045, 0.0031, 0.0045],
+        [0.1572, 0.3913, 0.2494, 0.1375, 0.0485, 0.0111, 0.0051],
+        [0.1094, 0.2976, 0.1504, 0.2454, 0.112, 0.0356, 0.0495],
+        [0.0389, 0.0968, 0.1722, 0.1177, 0.1932, 0.2924, 0.0888],
+        [0.0234, 0.0404, 0.0448, 0.04, 0.0252, 0.0335, 0.7926],
+    ]
+)
+# Past the curve's ends this share of its weights stays, so that no cell type finds any fragment impossible.
+KEPT_PAST_THE_ENDS = 0.25
+# Derived weights count as this many reference fragments.
+PRIOR_FRAGMENTS = 10
+EM_UPDATES = 20
+MOST_CALLS_MERGED = 63
+
+
+def _along(values: np.ndarray, knots: np.ndarray, curve: np.ndarray, is_mirrored: np.ndarray) -> np.ndarray:
+    """The curve's weights at these values. Mirrored markers are those that methylation marks."""
+    weights = np.empty((*values.shape, len(STATES)), np.float32)
+    for state, heights in enumerate(curve.T):
+        weights[:, :, state] = np.interp(values, knots, heights)
+    weights[is_mirrored] = weights[is_mirrored, :, ::-1]
+    return weights
+
+
+def weights_from_fractions(
+    fractions: np.ndarray, is_m_class: np.ndarray, curve: np.ndarray = CURVE
+) -> np.ndarray:
+    """fractions: (markers, cell types), the share of fragments that are in the marker's class."""
+    return _along(fractions, U_FRACTIONS, curve, is_m_class)
+
+
+def weights_from_rates(rates: np.ndarray) -> np.ndarray:
+    """The point on the curve that has this mean methylation. rates: (markers, cell types)."""
+    pure = np.eye(len(STATES))
+    ends = (1 - KEPT_PAST_THE_ENDS) * pure[[0, -1]] + KEPT_PAST_THE_ENDS * CURVE[[0, -1]]
+    curve = np.vstack([ends[0], CURVE, ends[1]])
+    is_mirrored = typical_of(rates) < 0.5
+    marking = np.where(is_mirrored[:, None], rates, 1 - rates)
+    return _along(marking, curve @ STATES, curve, is_mirrored)
+
+
+def refined(derived: np.ndarray, fragments: np.ndarray) -> np.ndarray:
+    """Derived weights, moved towards the reference `fragments` in each state."""
+    totals = fragments + PRIOR_FRAGMENTS * derived
+    return totals / totals.sum(axis=2, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Rows that stand for all those of their region with as many calls, and as many unmethylated."""
+
+    rows: np.ndarray  # their numbers among the located rows
+    counts: np.ndarray
+    chances: np.ndarray  # (rows, states), of the row's pattern, divided by exp(log_scales)
+    log_scales: np.ndarray
+    places: np.ndarray  # for each located row, the one that stands for it
+
+    @staticmethod
+    def of(located: Located, is_even: np.ndarray) -> "Merged":
+        """Rows merge only in the regions flagged `is_even`."""
+        size = len(located.rows)
+        places, rows, unmethylated = np.empty((3, size), np.int64)
+        counts = np.empty(size)
+        last_seen = np.full((MOST_CALLS_MERGED + 1,) * 2, -1)
+        arrays = (located.regions, located.offsets, located.codes, located.counts)
+        kept = kernels.merge_alike(*arrays, is_even, last_seen, places, rows, unmethylated, counts)
+        rows, unmethylated = rows[:kept], unmethylated[:kept]
+        methylated = np.diff(located.offsets)[rows] - unmethylated
+        logs = np.log(STATES)[:, None] * unmethylated + np.log(1 - STATES)[:, None] * methylated
+        peaks = logs.max(axis=0)
+        return Merged(rows, counts[:kept], np.exp(logs - peaks).T.copy(), peaks, places)
+
+
+def count_states(located: Located, derived: np.ndarray) -> np.ndarray:
+    """(regions, states): how many of one cell type's reference fragments are in each state."""
+    merged = Merged.of(located, np.ones(len(derived), bool))
+    first_rows = np.searchsorted(located.regions[merged.rows], np.arange(len(derived) + 1))
+    prior = PRIOR_FRAGMENTS * derived.astype(np.float64)
+    found = np.empty(derived.shape)
+    kernels.count_states(
+        first_rows, merged.chances, merged.counts, prior, EM_UPDATES, np.empty(len(STATES)), found
+    )
+    return found
