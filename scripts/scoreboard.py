@@ -53,16 +53,14 @@ def fitted(trials, model, folder):
 
 @contextlib.contextmanager
 def cross_validated():
-    """The curve of `uxm-states` was learnt on D's reads, so each half of its chromosomes gets the other's."""
+    """The shapes of `uxm-states` were learnt on D's reads, so each half of its chromosomes gets the other's."""
     atlas, pools = real_data()
     halves = atlas.markers.contig % 2
-    curves = [learn(atlas, pools, halves != half) for half in (0, 1)]
+    learnt = [learn(atlas, pools, halves != half, states.shares_of_shapes) for half in (0, 1)]
     derive = states.weights_from_fractions
 
     def crossed(fractions, is_m_class):
-        return np.where(
-            halves[:, None, None] == 0, *(derive(fractions, is_m_class, curve) for curve in curves)
-        )
+        return np.where(halves[:, None, None] == 0, *(derive(fractions, is_m_class, own) for own in learnt))
 
     with mock.patch.object(states, "weights_from_fractions", crossed):
         yield

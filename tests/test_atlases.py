@@ -89,7 +89,7 @@ def test_states_are_recovered_and_the_default_lambda_is_unbiased(tmp_path):
 
 
 def test_the_build_does_not_depend_on_its_blocks(world, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamfie.workflows.build.BYTES_PER_SITE", 100_000)
+    monkeypatch.setattr("streamfie.workflows.references.BYTES_PER_SITE", 100_000)
     again = streamfie.build_atlas(
         samples=world / "references.tsv", regions=world / "regions.bed", out=tmp_path / "a"
     )

@@ -31,7 +31,8 @@ def demo(folder: str, compute: Compute) -> None:
         os.path.join(folder, name)
         for name in ("samples.tsv", "regions.bed", "atlas.tsv", "truth.tsv", "store", "results")
     )
-    streamfie.simulate(folder, compute=compute)
+    # The calls of a real fragment are correlated.
+    streamfie.simulate(folder, SimulationOptions(correlation=0.8), compute=compute)
     streamfie.ingest(samples=sheet, regions=regions, store=store, compute=compute)
     results = streamfie.fit(store=store, atlas=atlas, out=out, compute=compute)
     page, first = streamfie.report(out), results.fitted[0]

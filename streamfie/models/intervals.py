@@ -9,7 +9,7 @@ detection limit is the x that would be detected 19 times in 20.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +57,8 @@ class Optimum:
 
     proportions: np.ndarray
     curvature: np.ndarray
+    # The likelihood's slope along a stand-in that the data would take below 0; 0 for the other columns.
+    held_back: np.ndarray
     markers: int
     groups: np.ndarray  # (reported names, cell types): which cell types each name sums
     # Reads are independent. Counts do not say how many of a marker's calls came from one fragment.
@@ -71,6 +73,25 @@ class Optimum:
         return self.proportions[: self.groups.shape[1]] / self.explained
 
 
+@dataclass(frozen=True)
+class Sensitivity:
+    """How some estimates follow the data."""
+
+    directions: np.ndarray  # (columns, estimates): an observation moves them by its scores times these
+    trades: np.ndarray  # (estimates, cell types): how far they move as an absent type rises by 1
+    shifts: np.ndarray  # how far they would move if no stand-in were held back
+
+
+@dataclass(frozen=True)
+class Errors:
+    """For each estimate, what the sample itself shows."""
+
+    sampling: np.ndarray  # the variance if its observations were independent
+    scatter: np.ndarray  # the variance by how far its markers disagree
+    per_share: np.ndarray  # the sampling variance that a unit of share adds
+    markers: np.ndarray  # how many it rests on
+
+
 def intervals(
     optimum: Optimum, influence_of: Callable[[np.ndarray], Influence], leaks: np.ndarray
 ) -> Intervals:
@@ -82,23 +103,24 @@ def intervals(
     # Single cell types follow the reported groups, since an absent one may be present in their place.
     groups = optimum.groups if n_reported == n_types else np.vstack([optimum.groups, np.eye(n_types)])
     estimates = groups @ optimum.shares
-    directions, trades = _directions(optimum, groups)
-    sampling, scatter, per_share, markers = _errors(influence_of(directions), directions, optimum)
+    sensitivity = _sensitivity(optimum, groups)
+    errors = _errors(influence_of(sensitivity.directions), sensitivity.directions, optimum)
 
-    misfit = np.maximum(scatter - sampling, 0) * (1 + SHARED_MISFIT**2 * markers)
-    inflow, relative = _donor_variance(optimum.shares, groups, leaks)
-    per_share = np.minimum(per_share, sampling / np.maximum(estimates, 1e-12))
+    per_share = np.minimum(errors.per_share, errors.sampling / np.maximum(estimates, 1e-12))
     # Even on a clean background, one stray fragment must not be a detection.
-    background = np.maximum(sampling - per_share * estimates, per_share**2) + misfit + inflow
+    sampling = np.maximum(errors.sampling - per_share * estimates, per_share**2)
+    misfit = np.maximum(errors.scatter - errors.sampling, 0) * (1 + SHARED_MISFIT**2 * errors.markers)
+    inflow, relative = _donor_variance(optimum.shares, groups, leaks)
+    variance = Variance(sampling + misfit + sensitivity.shifts**2 + inflow, per_share, relative)
 
-    _, high = Variance(background, per_share, relative).within(estimates, Z)
+    _, high = variance.within(estimates, Z)
     absent_reach = RIVAL_REACH * np.minimum(high[-n_types:], 1) * (optimum.shares == 0)
-    rivals = ((trades * (1 - groups) * absent_reach / Z) ** 2).max(axis=1) * (estimates > 0)
-    variance = Variance(background + rivals, per_share, relative)
+    rivals = (abs(sensitivity.trades) * (1 - groups) * absent_reach / Z).max(axis=1) * (estimates > 0)
+    variance = replace(variance, background=variance.background + rivals**2)
 
     low, high = variance.within(estimates, Z)
     _, limit = variance.within(Z * np.sqrt(variance.background), Z_POWER)
-    reducible = np.clip(scatter, sampling, optimum.most_calls_per_observation * sampling)
+    reducible = np.clip(errors.scatter, errors.sampling, optimum.most_calls_per_observation * errors.sampling)
     found = (
         np.clip(low, 0, estimates),
         np.clip(high, estimates, 1),
@@ -108,28 +130,29 @@ def intervals(
     return Intervals(*(values[:n_reported] for values in found))
 
 
-def _directions(optimum: Optimum, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(columns, groups): how the scores of the observations move each estimate.
-
-    Also (groups, cell types): how far each estimate moves as an absent type rises by 1.
-    """
+def _sensitivity(optimum: Optimum, groups: np.ndarray) -> Sensitivity:
     proportions, n_types = optimum.proportions, groups.shape[1]
+    estimates = groups @ optimum.shares
     identity = np.eye(len(proportions))
     # A share cannot be less certain than 0 to 1; this keeps twins' wide intervals finite.
     curvature = optimum.curvature + identity
     inverse = _inverse_on_simplex(curvature, proportions != 0)
     gradients = np.zeros((len(proportions), len(groups)))
-    gradients[:n_types] = (groups - (groups @ optimum.shares)[:, None]).T / optimum.explained
+    gradients[:n_types] = (groups - estimates[:, None]).T / optimum.explained
 
-    # As an absent type rises, the present ones make way as the data prefer.
-    rises = identity[:, :n_types] - proportions[:, None]
+    # As an absent column rises, the present ones make way as the data prefer.
+    rises = identity - proportions[:, None]
     rises -= inverse @ curvature @ rises
     bends = np.maximum(np.einsum("ct,ct->t", rises, curvature @ rises), 1e-12)
     trades = gradients.T @ rises
     # A wholly absent group is as uncertain as its least certain member.
-    loosest = np.argmax(groups / bends, axis=1)
-    steps = trades[np.arange(len(groups)), loosest] / bends[loosest] * (groups @ optimum.shares == 0)
-    return inverse @ gradients + rises[:, loosest] * steps, trades * optimum.explained
+    loosest = np.argmax(groups / bends[:n_types], axis=1)
+    steps = trades[np.arange(len(groups)), loosest] / bends[loosest] * (estimates == 0)
+    return Sensitivity(
+        directions=inverse @ gradients + rises[:, loosest] * steps,
+        trades=trades[:, :n_types] * optimum.explained,
+        shifts=trades @ (optimum.held_back / bends),
+    )
 
 
 def _inverse_on_simplex(curvature: np.ndarray, is_present: np.ndarray) -> np.ndarray:
@@ -142,20 +165,17 @@ def _inverse_on_simplex(curvature: np.ndarray, is_present: np.ndarray) -> np.nda
     return inverse
 
 
-def _errors(influence: Influence, directions: np.ndarray, optimum: Optimum) -> tuple[np.ndarray, ...]:
-    """For each estimate: its sampling variance; its variance by the markers' scatter; the sampling variance
-    that a unit of share adds; and the number of markers that it rests on.
-    """
+def _errors(influence: Influence, directions: np.ndarray, optimum: Optimum) -> Errors:
     unresolved = (directions**2).sum(axis=0)
     lowering = np.maximum(influence.lowering, 1e-300)
     # For an absent type, the fragments that fail to show it add no variance: only those that hint at it do.
     support = np.minimum(influence.raising / lowering, 1) ** 2
     freedom = max(optimum.markers - np.count_nonzero(optimum.proportions) + 1, 1)
-    return (
-        support * influence.sampling + unresolved,
-        support * influence.scatter * optimum.markers / freedom + unresolved,
-        np.minimum(influence.sampling / lowering, 1),
-        influence.leverage**2 / np.maximum(influence.squared_leverage, 1e-300),
+    return Errors(
+        sampling=support * influence.sampling + unresolved,
+        scatter=support * influence.scatter * optimum.markers / freedom + unresolved,
+        per_share=np.minimum(influence.sampling / lowering, 1),
+        markers=influence.leverage**2 / np.maximum(influence.squared_leverage, 1e-300),
     )
 
 

@@ -1,7 +1,7 @@
 """Fragment states, and each cell type's weights on them.
 
 A fragment is in one state, and each of its calls is unmethylated at that state's rate. Weights are arrays
-of (markers, cell types, states). They are derived from one number, a U fraction or a mean rate, by a curve
+of (markers, cell types, states). They are derived from one number, a U fraction or a mean rate, by tables
 that reads of known origin gave; reference reads then refine them.
 """
 
@@ -17,8 +17,16 @@ from streamfie.models.slots import Located
 STATES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 HALF_METHYLATED, WHOLLY_UNMETHYLATED = 3, 6
 
-# The weights of a cell type with each of these U fractions, from scripts/learn_states.py.
-U_FRACTIONS = np.array([0, 0.02, 0.1, 0.3, 0.6, 1])
+# Both tables come from scripts/learn_states.py.
+# The weights of fragments outside a marker's class; of those in it, in a type that has few; and in one that has many.
+SHAPES = np.array(
+    [
+        [0.4999, 0.4073, 0.0821, 0.006, 0.0011, 0.0009, 0.0027],
+        [0.0014, 0.0019, 0.0038, 0.2778, 0.6988, 0.0103, 0.0059],
+        [0.006, 0.0113, 0.0448, 0.072, 0.0364, 0.0764, 0.753],
+    ]
+)
+# The weights of cell types with ever less methylation.
 CURVE = np.array(
     [
         [0.5504, 0.3863, 0.0504, 0.0065, 0.0021, 0.0014, 0.0029],
@@ -37,20 +45,18 @@ EM_UPDATES = 20
 MOST_CALLS_MERGED = 63
 
 
-def _along(values: np.ndarray, knots: np.ndarray, curve: np.ndarray, is_mirrored: np.ndarray) -> np.ndarray:
-    """The curve's weights at these values. Mirrored markers are those that methylation marks."""
-    weights = np.empty((*values.shape, len(STATES)), np.float32)
-    for state, heights in enumerate(curve.T):
-        weights[:, :, state] = np.interp(values, knots, heights)
-    weights[is_mirrored] = weights[is_mirrored, :, ::-1]
-    return weights
+def shares_of_shapes(fractions: np.ndarray) -> np.ndarray:
+    return np.stack([1 - fractions, fractions * (1 - fractions), fractions**2], axis=-1)
 
 
 def weights_from_fractions(
-    fractions: np.ndarray, is_m_class: np.ndarray, curve: np.ndarray = CURVE
+    fractions: np.ndarray, is_m_class: np.ndarray, shapes: np.ndarray = SHAPES
 ) -> np.ndarray:
-    """fractions: (markers, cell types), the share of fragments that are in the marker's class."""
-    return _along(fractions, U_FRACTIONS, curve, is_m_class)
+    """fractions: (markers, cell types), the share of fragments that are in the marker's class.
+
+    Outside the class, all types are alike: a table says nothing of that, and donors differ in it.
+    """
+    return _mirrored(shares_of_shapes(fractions.astype(np.float32)) @ shapes.astype(np.float32), is_m_class)
 
 
 def weights_from_rates(rates: np.ndarray) -> np.ndarray:
@@ -60,7 +66,16 @@ def weights_from_rates(rates: np.ndarray) -> np.ndarray:
     curve = np.vstack([ends[0], CURVE, ends[1]])
     is_mirrored = typical_of(rates) < 0.5
     marking = np.where(is_mirrored[:, None], rates, 1 - rates)
-    return _along(marking, curve @ STATES, curve, is_mirrored)
+    weights = np.empty((*rates.shape, len(STATES)), np.float32)
+    for state, heights in enumerate(curve.T):
+        weights[:, :, state] = np.interp(marking, curve @ STATES, heights)
+    return _mirrored(weights, is_mirrored)
+
+
+def _mirrored(weights: np.ndarray, is_marked_by_methylation: np.ndarray) -> np.ndarray:
+    """The tables are for markers at which most cell types are methylated. The others are their mirror image."""
+    weights[is_marked_by_methylation] = weights[is_marked_by_methylation, :, ::-1]
+    return weights
 
 
 def refined(derived: np.ndarray, fragments: np.ndarray) -> np.ndarray:

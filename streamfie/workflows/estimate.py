@@ -223,6 +223,10 @@ def _intervals(
     optimum = Optimum(
         proportions=np.where(is_absent, 0, solution.proportions),
         curvature=statistics.curvature[0],
+        # A sample with fewer unmethylated fragments than the atlas's background has its small shares understated.
+        held_back=(statistics.gradient[0] - statistics.weight)
+        * is_absent
+        * model.is_stand_in("unmethylated"),
         markers=int(statistics.covered[0]),
         groups=fitting.groups,
         most_calls_per_observation=1 if model.needs_reads else CALLS_PER_FRAGMENT,
