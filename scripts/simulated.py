@@ -52,15 +52,16 @@ def draw(world, shares, random):
     )
 
 
-def built_atlas(options, random, depth=30):
-    """From three other donors of each type, read without conversion errors."""
+def built_atlas(options, random, depth=30, impurity=0):
+    """From three other donors of each type, read without conversion errors.
+
+    The first type's donors have 0, 1 and 2 times `impurity` added to their shares.
+    """
     world = World(replace(options, depth=depth, conversion_error=0))
     donors = {}
     for name, pure in zip(world.cell_types, np.eye(options.cell_types), strict=True):
-        store = MemoryStore(
-            "", world.markers, {f"{name}-{n}": draw(world, pure, random) for n in range(DONORS)}
-        )
-        donors[name] = [entry.stored for entry in store.entries().values()]
+        rows = {f"{name}-{n}": draw(world, pure + n * impurity * pure[0], random) for n in range(DONORS)}
+        donors[name] = [entry.stored for entry in MemoryStore("", world.markers, rows).entries().values()]
     with cluster.connect(Compute()) as workers:
         return atlas_from(References(donors, POSITIONS, {}), world.markers, BuildOptions(), workers)
 

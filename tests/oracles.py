@@ -39,6 +39,12 @@ def independent_likelihoods(fragments, rates):
     )
 
 
+def state_chances(pattern):
+    """The chance of a pattern of C and T in each fragment state."""
+    rates = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
+    return rates ** pattern.count(b"T") * (1 - rates) ** pattern.count(b"C")
+
+
 def posteriors(likelihoods, proportions):
     joint = likelihoods * proportions
     return joint / joint.sum(axis=1, keepdims=True)

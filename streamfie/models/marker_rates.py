@@ -26,8 +26,9 @@ from streamfie.regions import Regions
 SATURATING_CALLS = 30
 # Added to p(1 − p). Real markers near 0 or 1 are more exact than the others, but less so than a binomial.
 VARIANCE_FLOOR = 0.05
-# An even mixture of all the types looks like the two stand-ins together. This cost of the median type,
-# relative to the cell types' spread around it, settles that tie for the cell types.
+# An even mixture of all the types looks like the two stand-ins together. A small cost of the median type, relative
+# to the cell types' spread around it, settles that tie. A negative scale would then spread a missing type over the
+# absent ones, so it costs twice what that saves.
 COST_OF_TYPICAL = 0.0015
 # The weight of Σα = 1, and the ridge that splits a share between identical types, against the curvature.
 SUM_WEIGHT, RIDGE = 1e3, 1e-6
@@ -44,7 +45,8 @@ class _Rates(Block):
     observed: np.ndarray
     columns: np.ndarray  # (rows, cell types and stand-ins)
     effective_calls: np.ndarray
-    costs: np.ndarray  # (rows, columns)
+    spreads: np.ndarray  # the mean squared distance of the cell types from their median
+    costs: np.ndarray  # of each column, for a unit of spread
     fragments: np.ndarray
     covered: np.ndarray
 
@@ -55,7 +57,10 @@ class _Rates(Block):
         return self.effective_calls / (call_variance + VARIANCE_FLOOR), call_variance
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
-        """The normal equations, with the weights that these proportions give."""
+        """The normal equations, with the weights that these proportions give.
+
+        The scale's column is 0, so its place in the gradient is free to hold the cost of a negative one.
+        """
         weights, _ = self._weights(proportions[0])
         weighted = self.columns * weights[:, None]
         return Statistics(
@@ -63,7 +68,7 @@ class _Rates(Block):
             covered=self.covered,
             weight=self.calls.sum(keepdims=True),
             log_likelihood=np.array([np.nan]),
-            gradient=(self.observed @ weighted - weights @ self.costs)[None],
+            gradient=(self.observed @ weighted - weights @ self.spreads * self.costs)[None],
             curvature=(self.columns.T @ weighted)[None],
         )
 
@@ -122,26 +127,32 @@ class MarkerRates(Model):
         marker_calls = np.bincount(regions, calls)[regions]
         stand_ins = _stand_ins(rates)
         columns = np.column_stack([rates, *(stand_ins[name] for name in self.stand_ins)])
-        spread = ((rates - stand_ins["typical"][:, None]) ** 2).mean(axis=1)
         return _Rates(
             regions=regions,
             calls=calls,
             observed=sum_runs(counts.methylated[0], rows) / calls,
             columns=columns,
             effective_calls=calls * SATURATING_CALLS / (marker_calls + SATURATING_CALLS),
-            costs=np.outer(COST_OF_TYPICAL * spread, self.is_stand_in("typical")),
+            spreads=((rates - stand_ins["typical"][:, None]) ** 2).mean(axis=1),
+            costs=COST_OF_TYPICAL
+            * (self.is_stand_in("typical") + 2 * rates.shape[1] * self.is_stand_in("scale")),
             fragments=counts.fragments,
             covered=counts.covered,
         )
 
     def least_squares(self, statistics: Statistics) -> np.ndarray:
         assert statistics.curvature is not None
-        scale = statistics.curvature[0].diagonal().max() + FLOOR
-        lower = np.where(self.is_stand_in("scale"), -1.0, 0.0)[None]
-        curvature = statistics.curvature + scale * (SUM_WEIGHT + RIDGE * np.eye(lower.shape[1]))
-        start = self.uniform(1)
-        slope = statistics.gradient + scale * SUM_WEIGHT - start @ curvature[0]
-        return bounded_maximum(curvature, slope, lower, start)
+        size = statistics.curvature[0].diagonal().max() + FLOOR
+        is_scale = self.is_stand_in("scale")
+        zeros = np.zeros(statistics.gradient.shape)
+        # The scale's stand-in is tried as positive, and then as negative.
+        for signs in (np.ones(len(is_scale)), np.where(is_scale, -1.0, 1.0)):
+            constraint = SUM_WEIGHT * np.outer(signs, signs) + RIDGE * np.eye(len(signs))
+            slope = np.where(is_scale & (signs > 0), 0, statistics.gradient) + size * SUM_WEIGHT * signs
+            found = bounded_maximum(statistics.curvature + size * constraint, slope, zeros, zeros)
+            if found[0, is_scale].all():
+                break
+        return found * signs
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         own = self.row_of_slot[self.slots.offsets[first_region] : self.slots.offsets[stop_region]]

@@ -1,11 +1,12 @@
 """How far a new donor is misread: fit the atlas's own donors, each under an atlas that lacks it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamfie import models
-from streamfie.atlas import Donors
+from streamfie.atlas import Atlas, Donors
 from streamfie.cluster import Workers
 from streamfie.fragments import READS
 from streamfie.models.references import atlas_of, tally
@@ -13,70 +14,89 @@ from streamfie.options import FitOptions
 from streamfie.progress import track
 from streamfie.regions import Regions
 from streamfie.results import Estimate
+from streamfie.store import Stored
 from streamfie.workflows.estimate import Fitting, estimate_each
 from streamfie.workflows.references import References, over_references
 
 # Each fold costs another pass over the references.
 FOLDS = 3
+# The error that a donor's markers share shows in a part of them, so a large atlas uses only its first.
+MARKERS_PER_TYPE, LEAST_MARKERS = 50, 2500
 
 
 @dataclass(frozen=True)
-class _LeftOut:
-    cell_type: int
-    estimate: Estimate
-    likeness: np.ndarray  # of the fold's atlas
+class _Fold:
+    atlas: Atlas  # of the other donors
+    left_out: list[Stored]
 
 
 def measure_donors(references: References, markers: Regions, workers: Workers) -> Donors | None:
     """None if no cell type has two donors."""
-    cell_types = tuple(references.donors)
-    found: dict[bool, list[_LeftOut]] = {True: [], False: []}  # fitted as reads, and as counts
-    for fold in range(FOLDS):
-        left_out = {
-            stored.receipt.sample: (column, stored)
-            for column, donors in enumerate(references.donors.values())
-            if len(donors) > 1
-            for stored in donors[fold::FOLDS]
-        }
-        if not left_out:
-            break
-        kept = {
-            name: [stored for stored in donors if stored.receipt.sample not in left_out]
-            for name, donors in references.donors.items()
-        }
-        tallied = over_references(tally, replace(references, donors=kept), markers, workers)
-        atlas = atlas_of(tallied, cell_types, markers, references.coordinates)
-        for as_reads, outcomes in found.items():
-            samples = [
-                stored for _, stored in left_out.values() if stored.receipt.kind == READS or not as_reads
-            ]
-            if not samples:
-                continue
-            setting = (atlas, markers, references.coordinates, FitOptions())
-            fitting = Fitting.of(models.choose(None, atlas, as_reads, joint=False)(*setting), *setting)
-            estimates = track(estimate_each(samples, fitting, workers), len(samples), "Leaving donors out")
-            outcomes += [
-                _LeftOut(left_out[estimate.sample][0], estimate, fitting.expected.likeness)
-                for estimate in sorted(estimates, key=lambda estimate: estimate.sample)
-                if estimate.converged
-            ]
-    if not any(found.values()):
+    folds = list(_folds(references, markers, workers))
+    if not folds:
         return None
-    return Donors(reads=_leaks(found[True], len(cell_types)), counts=_leaks(found[False], len(cell_types)))
+    type_of = {
+        stored.receipt.sample: column
+        for column, own in enumerate(references.donors.values())
+        for stored in own
+    }
+    leaks = []
+    for as_reads in (True, False):
+        estimates: list[Estimate] = []
+        likenesses = []
+        for fold in folds:
+            samples = [stored for stored in fold.left_out if stored.receipt.kind == READS or not as_reads]
+            setting = (fold.atlas, markers, references.coordinates, FitOptions())
+            model = models.choose(None, fold.atlas, as_reads, joint=False)(*setting)
+            if samples and model.used.any():
+                fitting = Fitting.of(model, *setting)
+                estimates += track(
+                    estimate_each(samples, fitting, workers), len(samples), "Leaving donors out"
+                )
+                likenesses.append(fitting.expected.likeness)
+        fitted = sorted((own for own in estimates if own.converged), key=lambda own: own.sample)
+        if fitted:
+            leaks.append(_leaks(fitted, [type_of[own.sample] for own in fitted], np.mean(likenesses, axis=0)))
+        else:
+            leaks.append(np.full((len(references.donors),) * 2, np.nan))
+    return Donors(*leaks)
 
 
-def _leaks(donors: list[_LeftOut], n_types: int) -> np.ndarray:
+def _folds(references: References, markers: Regions, workers: Workers) -> Iterator[_Fold]:
+    n_used = min(max(MARKERS_PER_TYPE * len(references.donors), LEAST_MARKERS), len(markers))
+    used = markers.take(np.arange(n_used))
+    for fold in range(FOLDS):
+        left_out = [
+            stored for own in references.donors.values() if len(own) > 1 for stored in own[fold::FOLDS]
+        ]
+        if not left_out:
+            return
+        names = {stored.receipt.sample for stored in left_out}
+        kept = {
+            name: [stored for stored in own if stored.receipt.sample not in names]
+            for name, own in references.donors.items()
+        }
+        tallied = over_references(tally, replace(references, donors=kept), used, workers)
+        if len(tallied.sites):
+            atlas = atlas_of(tallied, tuple(kept), used, references.coordinates)
+            yield _Fold(atlas, [_before(stored, n_used) for stored in left_out])
+
+
+def _before(stored: Stored, stop_region: int) -> Stored:
+    """The sample without the row groups that begin at or after a region."""
+    row_groups = [group for group in stored.receipt.row_groups if group[0] < stop_region]
+    return replace(
+        stored, receipt=replace(stored.receipt, row_groups=row_groups or stored.receipt.row_groups)
+    )
+
+
+def _leaks(estimates: list[Estimate], cell_types: list[int], likeness: np.ndarray) -> np.ndarray:
     """The mean squared share, beyond sampling, that each type's donors gave to each other type."""
-    if not donors:
-        return np.full((n_types, n_types), np.nan)
-    squares = np.zeros((n_types, n_types))
-    for donor in donors:
-        squares[donor.cell_type] += np.square(donor.estimate.proportion) - np.square(
-            donor.estimate.sampling_error
-        )
-    squares = np.maximum(squares, 0) * (1 - np.eye(n_types))
-    n_donors = np.bincount([donor.cell_type for donor in donors], minlength=n_types)[:, None]
+    squares = np.zeros(likeness.shape)
+    for estimate, cell_type in zip(estimates, cell_types, strict=True):
+        squares[cell_type] += np.square(estimate.proportion) - np.square(estimate.sampling_error)
+    squares = np.maximum(squares, 0) * (1 - np.eye(len(squares)))
+    n_donors = np.bincount(cell_types, minlength=len(squares))[:, None]
     # A few donors can agree by chance, so each type gets one more, who is as odd as the atlas's mean donor.
-    likeness = np.mean([donor.likeness for donor in donors], axis=0)
     usual = likeness * squares.sum() / (n_donors * likeness).sum()
     return (squares + usual) / (n_donors + 1)

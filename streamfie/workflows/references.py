@@ -81,7 +81,7 @@ def over_references(
     for stored in itertools.chain(*references.donors.values()):
         for first, stop, _, n_sites in stored.receipt.row_groups:
             sites[first:stop] += n_sites / (stop - first)
-    size = min(workers.memory / BYTES_PER_SITE, sites.sum() / workers.count)
+    size = min(workers.memory / BYTES_PER_SITE, sites.sum() / workers.count + 1)
     edges = [0, *(np.flatnonzero(np.diff((np.cumsum(sites) - sites) // size)) + 1).tolist(), len(markers)]
     runs = list(itertools.pairwise(edges))
     shared = (summarise, references, markers.measured_in(references.coordinates))
