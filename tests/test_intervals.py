@@ -9,11 +9,11 @@ from simulated import built_atlas, cohort, column, covers, draw, fit
 
 import streamfie
 from streamfie import SimulationOptions
-from streamfie.atlas import Donors
 from streamfie.models.base import Influence
 from streamfie.models.intervals import Optimum, intervals, likeness_of
 from streamfie.results import Estimate
 from streamfie.simulation.world import World
+from streamfie.workflows.diagnostics import Markers
 from streamfie.workflows.donors import _leaks
 
 Z, Z_POWER = 1.959964, 1.644854
@@ -66,11 +66,13 @@ def test_every_term_of_the_variance():
 
 def test_one_stray_fragment_is_no_detection():
     """Among 1,000 fragments that could show it, on a background that has none."""
-    single = np.full(3, 1e-3)
+    single = np.array([1e-3, 1e-3, 1e-9])
     influence = Influence(single**2, single**2, single, single**2, single, single)
     found = intervals(optimum_of([0.999, 0.001, 0, 0]), lambda _: influence, np.zeros((3, 3)))
     assert found.low[1] == 0
     assert 0.004 < found.high[1] < 0.007  # Poisson's exact bound is 0.0056
+    # A large share varies as the sample says, and not as a count of rare fragments would.
+    assert found.low[0] == pytest.approx(0.999 - Z * 1e-3, abs=2e-4)
 
 
 def test_near_types_take_most_of_each_others_error():
@@ -145,17 +147,35 @@ def test_an_atlas_learns_how_its_donors_differ(model):
     assert widths[:, 2].mean() < 0.6 * widths[:, 1].mean()
 
 
-def test_without_donors_misfit_takes_their_place(atlas, monkeypatch):
-    world = World(replace(OPTIONS, donor_variation=1.5, depth=200))
-    odd = [draw(world, np.array([0.6, 0.3, 0.1, 0, 0, 0]), np.random.default_rng(4))]
-    monkeypatch.setattr("streamfie.workflows.diagnostics.Markers.relative_misfit", lambda *_: 0.004)
-    from_misfit = fit(odd, replace(atlas, donors=None))
-    monkeypatch.setattr("streamfie.workflows.diagnostics.Markers.relative_misfit", lambda *_: 0.0)
-    leaks = 1.5 * 0.004 * (1 - np.eye(6)) / 5  # these types are about equally far apart
-    from_donors = fit(odd, replace(atlas, donors=Donors(leaks, leaks)))
-    assert column(from_misfit, "ci_high")[0, 3:] == pytest.approx(
-        column(from_donors, "ci_high")[0, 3:], rel=0.1
+@pytest.mark.parametrize(
+    ("model", "unseen"),
+    [("fragment-states", 0), ("uxm-states", 0.1), ("epistate", 0.1), ("marker-rates", 0.025)],
+)
+def test_without_donors_misfit_takes_their_place(atlas, monkeypatch, model, unseen):
+    mixed = [
+        draw(World(replace(OPTIONS, depth=20)), np.array([0.6, 0.3, 0.1, 0, 0, 0]), np.random.default_rng(4))
+    ]
+    found = []
+    monkeypatch.setattr("streamfie.workflows.diagnostics.Markers.relative_misfit", lambda *_: 0.001)
+    monkeypatch.setattr(
+        "streamfie.workflows.estimate.intervals", lambda *given: found.append(given) or intervals(*given)
     )
+    fit(mixed, replace(atlas, donors=None), model=model)
+    # These types are about equally far apart.
+    assert found[0][2].sum(axis=1).mean() == pytest.approx(1.5 * 0.001 + unseen**2, rel=0.1)
+
+
+@pytest.mark.parametrize(("sampling", "misfit"), [(0.3, 0), (0.01, 0.1)])
+def test_misfit_is_measured_and_noise_is_not_taken_for_it(sampling, misfit):
+    random, found = np.random.default_rng(0), []
+    rates, shares = 1 - np.tile(np.eye(4), (100, 1)), np.array([0.7, 0.3, 0, 0])
+    noise = np.full(400, sampling**2)
+    for _ in range(100):
+        observed = random.normal(rates @ shares, np.hypot(sampling, misfit))
+        found.append(
+            Markers(np.arange(400), np.full(400, 9), observed, noise, noise, rates).relative_misfit(shares)
+        )
+    assert np.mean(found) == pytest.approx(misfit**2, rel=0.15, abs=1e-3)
 
 
 def test_a_table_that_overstates_the_background_widens_the_intervals():

@@ -8,6 +8,7 @@ from streamfie.atlas import Atlas
 from streamfie.atlas.summary import pooled_where_missing
 from streamfie.fragments import Fragments
 from streamfie.models.base import EDGE, Model, padded
+from streamfie.models.fragment_states import UxmStates
 from streamfie.models.patterns import Patterns
 from streamfie.models.slots import Slots, require_coordinates
 from streamfie.options import FitOptions
@@ -18,6 +19,7 @@ class Epistate(Model):
     name = "epistate"
     part = "epistates"
     gives_origins = gives_intervals = True
+    unseen_misfit = UxmStates.unseen_misfit  # the published tables are of the same sorted cells
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)

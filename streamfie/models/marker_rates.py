@@ -96,6 +96,8 @@ class MarkerRates(Model):
     needs_reads = False
     gives_intervals = True
     least_squares_rounds = 3
+    # Sorted blood cells hold a few percent of other types, which no misfit shows.
+    unseen_misfit = 0.025**2
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
