@@ -9,6 +9,7 @@ from pathlib import Path
 from streamfie.atlas import parquet
 from streamfie.options import Config
 from streamfie.results import RunRecord
+from streamfie.results_folder import ReportRecord
 from streamfie.store import schema
 
 FOLDER = Path(__file__).parent.parent / "schemas"
@@ -45,6 +46,7 @@ def documents():
         "receipt": schema.Receipt,
         "sample": schema.Record,
         "run": RunRecord,
+        "report": ReportRecord,
         "config": Config,
     }
     tables = {"fragments": schema.FRAGMENTS, "regions": schema.REGIONS, "atlas": parquet.SCHEMA}

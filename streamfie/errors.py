@@ -19,7 +19,11 @@ class UsageError(StreamfieError):
 
 
 class ClusterError(StreamfieError):
-    """Workers are missing, mismatched or keep dying."""
+    """The scheduler or the workers are missing, stuck or mismatched. This ends a run."""
+
+
+class TaskKillsWorkersError(StreamfieError):
+    """This costs only the task's own sample."""
 
 
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UsageError:
@@ -44,7 +48,7 @@ def redact(text: str) -> str:
 
 
 def redacted(value: Any) -> Any:
-    """A JSON value, with every text redacted."""
+    """Addresses that streamfie opens, alone or in a JSON value. Users' names and metadata are never passed."""
     if isinstance(value, dict):
         return {key: redacted(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -15,12 +15,15 @@ if TYPE_CHECKING:
 def _metadata(results: "Results", samples: Sequence[str], taken: Sequence[str]) -> dict[str, list[str]]:
     known = results.run.metadata
     columns = dict.fromkeys(column for own in known.values() for column in own)
-    return {
-        f"sheet_{column}" if column in taken else column: [
-            known.get(name, {}).get(column, "") for name in samples
-        ]
-        for column in columns
-    }
+    used, found = {*taken, *columns}, {}
+    for column in columns:
+        heading = column
+        if column in taken:
+            while heading in used:
+                heading = f"sheet_{heading}"
+            used.add(heading)
+        found[heading] = [known.get(name, {}).get(column, "") for name in samples]
+    return found
 
 
 def long_table(results: "Results", columns: Sequence[str]) -> pa.Table:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from streamfie import files
 from streamfie.atlas.summary import Overview
 from streamfie.errors import UsageError
+from streamfie.outputs import ListedOutputs
 
 STYLE = {
     "text.parse_math": False,
@@ -50,7 +51,8 @@ def save(figure: Figure, path: str) -> None:
     kind = os.path.splitext(path)[1].lower().lstrip(".")
     if kind not in ("svg", "pdf", "png"):
         raise UsageError(f"{path}: a figure's name must end in .svg, .pdf or .png.")
-    files.write_bytes(files.absolute(path), render(figure, kind))
+    folder, name = files.split(files.absolute(path))
+    ListedOutputs(folder, (), "figures").publish({name: render(figure, kind)}, keep_others=True)
 
 
 @styled

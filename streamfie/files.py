@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfie import remote
-from streamfie.errors import InputError, UsageError, redacted
+from streamfie.errors import InputError, UsageError
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
@@ -81,6 +81,18 @@ def exists(path: str) -> bool:
             return False
         return True
     return os.path.exists(path)
+
+
+def is_file(path: str) -> bool:
+    return exists(path) if is_remote(path) else os.path.isfile(path)
+
+
+def is_same(path: str, other: str) -> bool:
+    """Whether two paths are one file, through any links."""
+    try:
+        return path == other or os.path.samefile(path, other)
+    except (OSError, ValueError):
+        return False
 
 
 def _below(folder: str, recursive: bool) -> list[str]:
@@ -182,8 +194,13 @@ def probe(path: str) -> str:
 
 def stamp(path: str) -> str:
     """The same with its time, so that it changes whenever the file does."""
+    return probe_and_stamp(path)[1]
+
+
+def probe_and_stamp(path: str) -> tuple[str, str]:
     with open_input(path) as file:
-        return digest(_ends(file), (file.version, file.modified) if is_http(path) else modified(path))
+        ends = _ends(file)
+        return ends, digest(ends, (file.version, file.modified) if is_http(path) else modified(path))
 
 
 def digest(*parts: Any) -> str:
@@ -237,4 +254,4 @@ def write_bytes(path: str, data: bytes) -> None:
 
 
 def json_bytes(value: Any) -> bytes:
-    return (json.dumps(redacted(value), indent=1, ensure_ascii=False) + "\n").encode()
+    return (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode()

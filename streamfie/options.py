@@ -68,7 +68,9 @@ class Compute(Options):
     tls_cert: str | None = option(None, "For a tls:// scheduler: this client's certificate.", "FILE")
     tls_key: str | None = option(None, "For a tls:// scheduler: this client's key.", "FILE")
     slurm: Slurm | None = None
-    wait: float = option(20.0, "Seconds to wait for a cluster that has no workers.", "SECONDS", least=0)
+    wait: float = option(
+        20.0, "Seconds to wait for a cluster whose workers are absent or stuck.", "SECONDS", least=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

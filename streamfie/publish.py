@@ -1,125 +1,145 @@
 """Replace a set of files in a folder so that a reader sees all the old ones or all the new ones."""
 
 import contextlib
-import fcntl
 import io
 import os
 import shutil
 import uuid
 import zipfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from streamfie import files
+from streamfie import files, owners
 
 STAGE = ".streamfie"
+BUNDLE = "pending.zip"
+# A file's bytes, or the path of a scratch file that holds them.
+Contents = Mapping[str, bytes | str]
 
 
-def publish(folder: str, contents: Mapping[str, bytes], outdated: Collection[str] = ()) -> None:
-    """Write `contents` and remove `outdated`, by name, in one step. Other files are left alone.
-
-    For a moment every name is a link through one pointer, which is then turned. At rest the names
-    are plain files, safe to move or copy. A kill at any point leaves one whole set readable.
-    """
-    if files.is_remote(folder):
-        _publish_objects(folder, contents, outdated)
-        return
-    root, stage = Path(folder), Path(folder, STAGE)
-    stage.mkdir(parents=True, exist_ok=True)
-    with open(stage / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # released by the kernel when a run dies
-        _settle(root, stage)
+@contextlib.contextmanager
+def publishing(folder: str) -> Iterator[None]:
+    """Hold the folder's lock. Whatever a killed run, or this one, leaves half done is finished."""
+    with owners.locked(folder):
+        _settle(folder)
         try:
-            for name, data in contents.items():
-                files.write_bytes(str(stage / "new" / name), data)
-            names = [*contents, *(name for name in outdated if name not in contents)]
-            if _has_links(stage):
-                _turn(root, stage, names)
-            else:
-                for name in names:
-                    _adopt(stage / "new" / name, root / name)
+            yield
         finally:
-            _settle(root, stage)
+            _settle(folder)
 
 
-def read_published(folder: str, names: Sequence[str]) -> dict[str, bytes]:
-    """Those of these files that exist, all from one publication, which ended with the last name."""
-    if files.is_s3(folder) and files.exists(bundle := _bundle_path(folder, names[-1])):
-        return {name: data for name, data in _unpacked(files.read_bytes(bundle)).items() if name in names}
-    with contextlib.ExitStack() as stack:
-        if os.access(lock := Path(folder, STAGE, "lock"), os.R_OK):
-            fcntl.flock(stack.enter_context(open(lock)), fcntl.LOCK_SH)
-        paths = {name: files.join(folder, name) for name in names}
-        return {name: files.read_bytes(path) for name, path in paths.items() if files.exists(path)}
+def replace_together(folder: str, contents: Contents, outdated: Collection[str] = ()) -> None:
+    """Within `publishing`: write `contents` and remove `outdated`, by name, in one step."""
+    if not files.is_remote(folder) and _has_links(Path(folder, STAGE)):
+        _turn_links(Path(folder), contents, outdated)
+    else:
+        _commit_bundle(folder, contents, outdated)
 
 
-def _bundle_path(folder: str, last_name: str) -> str:
-    return files.join(folder, STAGE, last_name + ".zip")
+def read_together(folder: str, names: Sequence[str]) -> dict[str, bytes]:
+    """Those of these files that exist, all from one publication."""
+    found = read_present(folder, names)
+    while True:
+        owners.wait_until_unlocked(folder)
+        before, found = found, read_present(folder, names)
+        if found == before:
+            return found
 
 
-def _unpacked(bundle: bytes) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
+def read_present(folder: str, names: Sequence[str]) -> dict[str, bytes]:
+    pending, outdated = _read_bundle(folder)
+    found = {name: pending[name] for name in names if name in pending}
+    for name in set(names) - {*pending, *outdated}:
+        with contextlib.suppress(files.MissingFileError):
+            if files.exists(files.join(folder, name)):
+                found[name] = files.read_bytes(files.join(folder, name))
+    return found
 
 
-def _publish_objects(folder: str, contents: Mapping[str, bytes], outdated: Collection[str]) -> None:
-    """S3 can replace only one object at once. So the set is committed as one archive, then copied out."""
-    packed, path = io.BytesIO(), _bundle_path(folder, list(contents)[-1])
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, data in contents.items():
-            archive.writestr(name, data)
-    files.write_bytes(path, packed.getvalue())
-    copied = b""
-    while (latest := files.read_bytes(path)) != copied:  # another run may have committed meanwhile
-        copied, contents = latest, _unpacked(latest)
-        for name in set(outdated) - set(contents):
-            files.remove(files.join(folder, name))
-        for name, data in contents.items():
-            files.write_bytes(files.join(folder, name), data)
+def unsettled(folder: str) -> set[str]:
+    """The names that a killed run was replacing."""
+    pending, outdated = _read_bundle(folder)
+    links = (name for name in files.list_folder(folder) if _is_passing_link(files.join(folder, name)))
+    return {*pending, *outdated, *links}
+
+
+def _is_passing_link(path: str) -> bool:
+    return os.path.islink(path) and os.readlink(path).startswith(f"{STAGE}/current/")
 
 
 def _has_links(stage: Path) -> bool:
-    """Object-store mounts and some network shares have none; there, files are replaced one by one."""
+    """Object-store mounts and some network shares have none."""
+    files.write_bytes(str(stage / "probe"), b"")
     try:
-        _link(stage / "current", "old")
-        (stage / "old").mkdir()
-        os.link(stage / "lock", stage / "probe")
+        _link(stage / "current", "old", stage)
+        os.link(stage / "probe", stage / "linked")
     except OSError:
         return False
     return True
 
 
-def _turn(root: Path, stage: Path, names: list[str]) -> None:
-    for name in names:
+def _turn_links(root: Path, contents: Contents, outdated: Collection[str]) -> None:
+    """For a moment every name is a link through one pointer, which is then turned."""
+    stage = root / STAGE
+    (stage / "old").mkdir()
+    (stage / "new").mkdir()
+    for name, content in contents.items():
+        if isinstance(content, str):
+            shutil.move(content, stage / "new" / name)
+        else:
+            files.write_bytes(str(stage / "new" / name), content)
+    for name in (*contents, *outdated):
         if (root / name).exists():
             os.link(root / name, stage / "old" / name)
         _link(root / name, f"{STAGE}/current/{name}", stage)
-    _link(stage / "current", "new")
+    _link(stage / "current", "new", stage)
 
 
-def _link(path: Path, target: str, scratch: Path | None = None) -> None:
-    fresh = (scratch or path.parent) / uuid.uuid4().hex
+def _link(path: Path, target: str, stage: Path) -> None:
+    fresh = stage / uuid.uuid4().hex
     fresh.symlink_to(target)
     os.replace(fresh, path)
 
 
-def _adopt(source: Path, path: Path) -> None:
-    if source.exists():
-        os.replace(source, path)
-    else:
-        path.unlink(missing_ok=True)
+def _commit_bundle(folder: str, contents: Contents, outdated: Collection[str]) -> None:
+    """Without links, only one file can be replaced at once. So the set is committed as one, and then copied out."""
+    with (
+        files.replacing(files.join(folder, STAGE, BUNDLE)) as partial,
+        zipfile.ZipFile(partial, "w") as archive,
+    ):
+        for name, content in contents.items():
+            archive.writestr(
+                f"new/{name}", files.read_bytes(content) if isinstance(content, str) else content
+            )
+        for name in outdated:
+            archive.writestr(f"outdated/{name}", b"")
 
 
-def _settle(root: Path, stage: Path) -> None:
-    """Turn links back into the files that they show, and clear the stage."""
-    for path in root.iterdir():
-        if path.is_symlink() and os.readlink(path).startswith(f"{STAGE}/current/"):
-            source, copy = stage / "current" / path.name, stage / uuid.uuid4().hex
-            if source.exists():
-                os.link(source, copy)
-            _adopt(copy, path)
-    for path in stage.iterdir():
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        elif path.name != "lock":
-            path.unlink()
+def _read_bundle(folder: str) -> tuple[dict[str, bytes], list[str]]:
+    path = files.join(folder, STAGE, BUNDLE)
+    with contextlib.suppress(files.MissingFileError):
+        if files.exists(path):
+            with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
+                members = [member.partition("/") for member in archive.namelist()]
+                contents = {name: archive.read(f"new/{name}") for part, _, name in members if part == "new"}
+                return contents, [name for part, _, name in members if part == "outdated"]
+    return {}, []
+
+
+def _settle(folder: str) -> None:
+    """Leave only plain files, which are safe to move or copy."""
+    contents, outdated = _read_bundle(folder)
+    for name in outdated:
+        files.remove(files.join(folder, name))
+    for name, content in contents.items():
+        files.write_bytes(files.join(folder, name), content)
+    stage = Path(folder, STAGE)
+    for name in files.list_folder(folder):
+        path = files.join(folder, name)
+        if _is_passing_link(path) and os.path.exists(path):
+            copy = stage / uuid.uuid4().hex
+            os.link(stage / "current" / name, copy)
+            os.replace(copy, path)
+        elif _is_passing_link(path):
+            os.unlink(path)
+    files.remove_folder(files.join(folder, STAGE))

@@ -1,19 +1,18 @@
-"""A fit's results, and the folder that holds them."""
+"""A fit's results, and how they are read back."""
 
 import csv
 import io
 import json
 import math
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from streamfie import exports, files, tables
-from streamfie.atlas import Atlas, export
+from streamfie import exports, files
+from streamfie.atlas import Atlas
 from streamfie.atlas.loading import read_atlas
 from streamfie.errors import InputError
-from streamfie.publish import STAGE, publish, read_published
+from streamfie.publish import read_together
 
 if TYPE_CHECKING:
     import polars as pl
@@ -108,7 +107,7 @@ class RunRecord:
     finished: str
     changes: Changes
     metadata: dict[str, dict[str, str]]  # the sample sheet's other columns
-    tables: dict[str, str] = field(default_factory=dict)  # fingerprints of the tables as written
+    tables: dict[str, str] = field(default_factory=dict)  # fingerprints of the files as written
     format_version: int = FORMAT_VERSION
 
 
@@ -142,68 +141,25 @@ class Results:
             {name: [getattr(estimate, name) for estimate in self.estimates] for name in SAMPLE_COLUMNS}
         )
 
-    def write(
-        self, folder: files.PathLike, more: Mapping[str, bytes] | None = None, keep_report: bool = False
-    ) -> None:
-        """Publish the tables, and any `more` files, in one step."""
-        folder = files.absolute(folder)
-        shares = (
-            (estimate.sample, *row)
-            for estimate in self.fitted
-            for row in zip(
-                self.run.cell_types, *(getattr(estimate, name) for name in SHARE_COLUMNS), strict=True
-            )
-        )
-        samples = ([getattr(estimate, name) for name in SAMPLE_COLUMNS] for estimate in self.estimates)
-        contents = {
-            "proportions.tsv": tables.to_tsv(["sample", "cell_type", *SHARE_COLUMNS], shares),
-            "samples.tsv": tables.to_tsv(list(SAMPLE_COLUMNS), samples),
-        }
-        contents |= {
-            "proportions_wide.tsv": exports.wide_table(self),
-            "proportions.parquet": exports.parquet_bytes(exports.long_table(self, list(SHARE_COLUMNS))),
-            "streamfie_mqc.json": exports.multiqc(self),
-        }
-        if self.fitted_atlas and self.fitted_atlas.counts:
-            contents[FITTED_ATLAS] = export.counts_table(
-                self.fitted_atlas.cell_types, self.fitted_atlas.counts
-            )
-        contents |= more or {}
-        written = {name: files.digest(contents[name]) for name in TABLES}
-        record = replace(self.run, tables=written, format_version=FORMAT_VERSION)
-        contents["run.json"] = files.json_bytes(asdict(record))
-        is_input = self.run.inputs.get("atlas") == files.join(folder, FITTED_ATLAS)
-        outdated = [] if keep_report else report_files(folder)
-        publish(folder, contents, outdated if is_input else [*outdated, FITTED_ATLAS])
-
-
-def report_files(folder: str) -> list[str]:
-    """What a report wrote there, and new results would outdate."""
-    own = re.compile(
-        r"report\.html|comparison\.tsv|figure_(composition|depth|estimates|unknowns|groups\d+)\.(svg|pdf)"
-    )
-    names = files.list_folder(folder)
-    return list(filter(own.fullmatch, names)) if "run.json" in names else []
-
-
-def earlier_results(folder: str) -> Results | None:
-    """The results that a fit into this folder would replace. Someone else's files are never replaced."""
-    names = files.list_folder(folder)
-    try:
-        return read_results(folder)
-    except InputError:
-        taken = [name for name in (*TABLES, "run.json") if name in names]
-        if taken and STAGE not in names:
-            raise InputError(
-                f"{folder} holds a {taken[0]} that is not a streamfie result. Choose another --out."
-            ) from None
-        return None
-
 
 def read_results(folder: files.PathLike) -> Results:
     """Load the results that `fit` wrote."""
     folder = files.absolute(folder)
-    contents = read_published(folder, [*TABLES, "run.json"])
+    results = parse_results(read_together(folder, [*TABLES, "run.json"]), folder)
+    atlas, parameters = files.join(folder, FITTED_ATLAS), results.run.parameters
+    if (parameters["joint"] or parameters["unknowns"]) and files.exists(atlas):
+        return replace(results, fitted_atlas=read_atlas(atlas))
+    return results
+
+
+def parse_run(record: dict[str, Any], folder: str) -> RunRecord:
+    if record["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a later release ({record['version']}). Upgrade streamfie.")
+    return replace(RunRecord(**record), changes=Changes(**record["changes"]))
+
+
+def parse_results(contents: Mapping[str, bytes], folder: str) -> Results:
+    """From the two main tables and run.json."""
     if "run.json" not in contents:
         raise InputError(f"{folder} holds no results (it has no run.json). Name the --out folder of a fit.")
 
@@ -211,14 +167,11 @@ def read_results(folder: files.PathLike) -> Results:
         return csv.DictReader(io.StringIO(contents[name].decode()), delimiter="\t")
 
     try:
-        record = json.loads(contents["run.json"])
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder} was written by a later release ({record['version']}). Upgrade streamfie."
-            )
-        run = RunRecord(**record | {"changes": Changes(**record["changes"])})
+        run = parse_run(json.loads(contents["run.json"]), folder)
         if edited := [name for name in TABLES if files.digest(contents[name]) != run.tables[name]]:
-            raise InputError(f"{folder}: {edited[0]} is not as the fit wrote it. Run the fit again.")
+            raise InputError(
+                f"{folder}: {edited[0]} is not as the fit wrote it. Move it away, and fit again."
+            )
         # Format 1 lacks three columns.
         shares: dict[str, dict[str, dict[str, str]]] = {}
         for row in rows("proportions.tsv"):
@@ -236,6 +189,4 @@ def read_results(folder: files.PathLike) -> Results:
         raise InputError(
             f"{folder}: the results are incomplete or were edited ({error!r}). Run the fit again."
         ) from error
-    atlas = files.join(folder, FITTED_ATLAS)
-    is_joint = run.parameters["joint"] or run.parameters["unknowns"]
-    return Results(run, estimates, read_atlas(atlas) if is_joint and files.exists(atlas) else None)
+    return Results(run, estimates)

@@ -385,8 +385,11 @@ def for_spreadsheets(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> by
     """Like `to_tsv`, with an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def inert(cell: Any) -> Any:
+        # Text that already looks escaped gets one more, so that two names never become one.
         is_formula = (
-            isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+            isinstance(cell, str)
+            and cell.lstrip("'").startswith(("=", "+", "-", "@"))
+            and not _NUMBER.fullmatch(cell)
         )
         return "'" + cell if is_formula else cell
 

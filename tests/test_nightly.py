@@ -87,7 +87,7 @@ def test_only_what_changed_is_done(site, cohort, run, undisturbed):
     assert set(site.changes["fitted"].values()) == {"atlas changed"}
 
 
-@pytest.mark.parametrize("module", ["ingest", "fit"])
+@pytest.mark.parametrize("module", ["planning", "fit"])
 def test_a_release_that_changes_results_redoes_them(site, run, monkeypatch, module):
     site.receive(1)
     run("run", site.config)
@@ -153,6 +153,8 @@ def test_edited_results_are_not_reused(site, run):
     run("run", site.config)
     before = tables_of(site.out)
     (site.out / "proportions.tsv").write_bytes(before[0].replace(b"\t0.", b"\t0.1"))
+    assert "proportions.tsv would be replaced" in run("run", site.config, status=1).err
+    (site.out / "proportions.tsv").rename(site.out / "edited.tsv")
     run("run", site.config)
     assert tables_of(site.out) == before
 

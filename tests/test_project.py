@@ -87,10 +87,10 @@ LAYERS = [
     {"__init__"},
     {"workflows"},
     {"reporting", "simulation", "config"},
-    {"results", "exports", "figures"},
+    {"results_folder", "results", "exports", "figures"},
     {"models"},
     {"readers", "store", "cluster"},
-    {"atlas", "publish"},
+    {"atlas", "outputs", "publish", "owners"},
     {"kernels"},
     {
         "fragments",

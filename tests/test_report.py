@@ -14,6 +14,7 @@ from scipy import stats
 
 import streamfie
 from streamfie.reporting.comparison import compare
+from streamfie.results_folder import ResultsFolder
 
 HOSTILE = "</script><img src=x onerror=alert(1)>$\\frac{"
 
@@ -160,7 +161,9 @@ def test_many_samples_and_none(tmp_path):
         (counts, "40 samples, clustered"),
         ({"empty": (depth * 0, depth * 0)}, "no calls"),
     ):
-        streamfie.fit_arrays(**atlas, counts=samples).write(tmp_path)
+        ResultsFolder(str(tmp_path), ()).publish_fit(
+            streamfie.fit_arrays(**atlas, counts=samples), None, lambda: None
+        )
         streamfie.report(tmp_path)
         assert any(words in path.read_text() for path in (*tmp_path.glob("*.svg"), tmp_path / "report.html"))
 

@@ -10,6 +10,8 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
+      # A night that is still running would make the next ones be skipped.
+      activeDeadlineSeconds: 72000
       podFailurePolicy:
         rules:
           # Bad usage, or some samples failed: another try would fail in the same way.

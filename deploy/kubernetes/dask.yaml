@@ -48,10 +48,11 @@ spec:
         - name: worker
           image: streamfie:0.1.0
           command: [dask, worker, "tls://streamfie-scheduler:8786", --nthreads=1, "--dashboard-address=127.0.0.1:0"]
-          args: [--tls-ca-file=/tls/ca.crt, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
+          # Without --memory-limit, Dask divides the pod's memory by the node's cores.
+          args: [--memory-limit=3GiB, --tls-ca-file=/tls/ca.crt, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
           resources:
-            requests: {cpu: "1", memory: 2Gi}
-            limits: {memory: 2Gi}
+            requests: {cpu: "1", memory: 3Gi}
+            limits: {memory: 3Gi}
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tls, mountPath: /tls, readOnly: true}

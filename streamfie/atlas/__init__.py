@@ -95,7 +95,7 @@ class Atlas:
     donors: Donors | None = None
 
     def digest(self) -> str:
-        parts = (self.counts, self.epistates, self.classes, self.states, self.donors)
+        parts = (self.counts, self.epistates, self.classes, *filter(None, (self.states, self.donors)))
         return files.digest(*_leaves((self.cell_types, self.coordinates, *parts)))
 
 

@@ -1,6 +1,8 @@
 """streamfie's own atlas: one Parquet file, with a row for each marker or CpG of each of its parts."""
 
 import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ import pyarrow.parquet as pq
 
 from streamfie import files
 from streamfie.atlas import Atlas, Classes, Counts, Donors, Epistates, States
-from streamfie.errors import InputError, redacted
+from streamfie.errors import InputError
+from streamfie.outputs import Outputs, fingerprint
 from streamfie.regions import Regions, regions_from_arrow, regions_to_arrow
 
 FORMAT_VERSION = 2
@@ -55,8 +58,30 @@ def _nullable(values: np.ndarray) -> list[Any]:
     return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
 
 
+@dataclass(frozen=True)
+class _AtlasFile(Outputs):
+    """An atlas vouches for itself: it names streamfie as its writer, and every page has a checksum."""
+
+    name: str
+
+    def fingerprints(self) -> Mapping[str, str]:
+        path = files.join(self.folder, self.name)
+        try:
+            read(path)
+        except InputError:
+            return {}
+        return {self.name: fingerprint(path)}
+
+
+def require_room(path: files.PathLike, inputs: Collection[files.PathLike | None]) -> None:
+    """Refuse to write an atlas over an input, or over anything but an atlas."""
+    folder, name = files.split(files.absolute(path))
+    _AtlasFile(folder, inputs, name).require_free([name])
+
+
 def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
-    """Save an atlas as one Parquet file."""
+    """Save an atlas as one Parquet file. It replaces only another atlas."""
+    require_room(path, ())
     parts = [_part("markers", atlas.markers, {})]
     if counts := atlas.counts:
         parts.append(
@@ -90,7 +115,7 @@ def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
         "provenance": atlas.provenance,
         "donors": atlas.donors and {kind: _nullable(leaks) for kind, leaks in vars(atlas.donors).items()},
     }
-    schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(redacted(about))})
+    schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(about)})
     with (
         files.replacing(files.absolute(path)) as partial,
         pq.ParquetWriter(partial, schema, compression="zstd", write_page_checksum=True) as writer,

@@ -1,5 +1,6 @@
 """`streamfie atlas`: build, inspect and edit atlases."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -34,7 +35,11 @@ def _say_what_it_serves(made: "Atlas") -> None:
     )
 
 
-def _save(made: "Atlas", out: str) -> None:
+def _save(make: Callable[[], "Atlas"], out: str, *inputs: str | None) -> None:
+    from streamfie.atlas.parquet import require_room
+
+    require_room(out, inputs)
+    made = make()
     streamfie.write_atlas(made, out)
     _say_what_it_serves(made)
 
@@ -104,7 +109,9 @@ def subset(
     source: str, thetas: str | None, out: str, cell_types: tuple[str, ...], exclude: tuple[str, ...]
 ) -> None:
     """Keep some of the cell types."""
-    _save(streamfie.subset_atlas(streamfie.read_atlas(source, thetas), cell_types, exclude), out)
+    _save(
+        lambda: streamfie.subset_atlas(streamfie.read_atlas(source, thetas), cell_types, exclude), out, source
+    )
 
 
 @atlas.command()
@@ -117,7 +124,7 @@ def subset(
 @with_options()
 def merge(source: str, thetas: str | None, out: str, group: tuple[str, ...]) -> None:
     """Pool cell types into one."""
-    _save(streamfie.merge_cell_types(streamfie.read_atlas(source, thetas), group), out)
+    _save(lambda: streamfie.merge_cell_types(streamfie.read_atlas(source, thetas), group), out, source)
 
 
 @atlas.command()
@@ -127,7 +134,7 @@ def merge(source: str, thetas: str | None, out: str, group: tuple[str, ...]) -> 
 @with_options()
 def add(source: str, other: str, out: str) -> None:
     """Add the cell types of the atlas OTHER that ATLAS lacks."""
-    _save(streamfie.add_cell_types(streamfie.read_atlas(source), streamfie.read_atlas(other)), out)
+    _save(lambda: streamfie.add_cell_types(*map(streamfie.read_atlas, (source, other))), out, source, other)
 
 
 @atlas.command("import")
@@ -138,7 +145,7 @@ def add(source: str, other: str, out: str) -> None:
 @with_options()
 def import_(tables: tuple[str, ...], thetas: str | None, regions: str | None, out: str) -> None:
     """Make one atlas of published tables, or of a folder that export wrote."""
-    _save(streamfie.import_atlas(tables, thetas, regions), out)
+    _save(lambda: streamfie.import_atlas(tables, thetas, regions), out, *tables, regions)
 
 
 @atlas.command()
@@ -148,7 +155,8 @@ def import_(tables: tuple[str, ...], thetas: str | None, regions: str | None, ou
 @with_options()
 def export(source: str, thetas: str | None, out: str) -> None:
     """Write the tables that CelFiE-ISH, CelFiE and UXM read."""
-    log.info("Wrote %s", ", ".join(streamfie.export_atlas(streamfie.read_atlas(source, thetas), out)))
+    written = streamfie.export_atlas(streamfie.read_atlas(source, thetas), out, (source, thetas))
+    log.info("Wrote %s", ", ".join(written))
 
 
 @atlas.command()
@@ -161,7 +169,7 @@ def export(source: str, thetas: str | None, out: str) -> None:
 @with_options()
 def convert(source: str, thetas: str | None, to: str, cpgs: str | None, fasta: str | None, out: str) -> None:
     """Move an atlas between genomic positions and CpG indices."""
-    _save(streamfie.convert_atlas(streamfie.read_atlas(source, thetas), to, cpgs, fasta), out)
+    _save(lambda: streamfie.convert_atlas(streamfie.read_atlas(source, thetas), to, cpgs, fasta), out, source)
 
 
 COMMANDS = (atlas,)

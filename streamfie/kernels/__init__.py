@@ -1,6 +1,9 @@
 """Compiled loops over arrays. This module alone sets numba's options."""
 
+import collections
+import io
 import os
+import pickletools
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -28,8 +31,29 @@ def _cache_folder() -> str:
     return folder
 
 
+def _is_whole(path: Path) -> bool:
+    """numba's index files hold two pickles, and its data files one."""
+    try:
+        stream = io.BytesIO(path.read_bytes())
+        for _ in range(2 if path.suffix == ".nbi" else 1):
+            collections.deque(pickletools.genops(stream), maxlen=0)
+    except FileNotFoundError:
+        pass
+    except ValueError:
+        return False
+    return True
+
+
+def _drop_damaged(folder: str) -> None:
+    """A crash or a full disk can cut a cached kernel short, and numba would fail on it for ever."""
+    for path in Path(folder).glob("*/*.nb[ic]"):
+        if not _is_whole(path):
+            path.unlink(missing_ok=True)
+
+
 _PRIVATE: dict[str, tempfile.TemporaryDirectory[str]] = {}
 _CACHE_FOLDER = _cache_folder()
+_drop_damaged(_CACHE_FOLDER)
 
 
 class _Cache(FunctionCache):

@@ -13,6 +13,7 @@ from streamfie.kernels.index import walk_bins
 SUFFIXES = (".tbi", ".csi", ".bai", ".crai")
 WINDOW_SHIFT = 14
 LEVELS = 5
+MAX_INDEX_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,23 @@ def find_indexes(path: str) -> list[str]:
 
 def read_index(path: str) -> Index:
     try:
-        return _parse(path, b"".join(bgzf.stream(path)))
+        return _parse(path, _inflated(path))
     except (struct.error, ValueError) as error:
         raise InputError(f"{path}: the index is damaged. Index the file again.") from error
+
+
+def _inflated(path: str) -> bytes:
+    data = bytearray()
+    for piece in bgzf.stream(path):
+        data += piece
+        if data[:3] not in (b"TBI", b"BAI", b"CSI"):
+            raise ValueError("not an index")
+        if len(data) > MAX_INDEX_BYTES:
+            raise InputError(
+                f"{path}: the index inflates to over {MAX_INDEX_BYTES >> 20} MiB, many times what a genome needs. "
+                "Index the file again, or delete the index."
+            )
+    return bytes(data)
 
 
 def _parse(path: str, data: bytes) -> Index:

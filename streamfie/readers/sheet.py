@@ -1,8 +1,7 @@
 """Which files make up which sample: from a sample sheet, or from the files' names."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from streamfie import files, tables
@@ -16,6 +15,10 @@ _SUFFIXES = re.compile(
     r"|(CpG|CX)_report|txt|tsv|csv|gz|bgz))+$",
     re.IGNORECASE,
 )
+# The words of a column that may differ between the lanes of one sample.
+_DESCRIBES_LANES = re.compile(
+    r"(?<![a-z])(lanes?|runs?|flow[ _.-]?cells?|read[ _.-]?group|library|barcode|files?|fastq|md5(sum)?|checksum)(?![a-z])"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Sample:
     paths: tuple[str, ...]
     metadata: dict[str, str] = field(default_factory=dict)
     snps: str | None = None
+    sheet: str = ""  # that lists it; empty for a loose file
+    fault: str = ""  # why it must not be read
 
 
 def name_of(path: str) -> str:
@@ -38,19 +43,27 @@ def without_companions(paths: Sequence[str]) -> list[str]:
 
 
 def gather(paths: Sequence[str], sheet: str | None) -> list[Sample]:
-    """The samples of a sheet, then those of loose files."""
-    samples = {sample.name: sample for sample in read_sheet(sheet)} if sheet else {}
+    """The samples of a sheet, then those of loose files. Some may have a `fault`."""
+    samples = {sample.name: sample for sample in _listed(sheet, ())} if sheet else {}
     for path in paths:
         for name in samples_in(path) or [name_of(path)]:
             known = samples.setdefault(name, Sample(name, (path,)))
-            if path not in known.paths:
-                raise InputError(
+            if not any(files.is_same(path, own) for own in known.paths):
+                fault = (
                     f"{known.paths[0]} and {path} both give the sample name {name!r}. List them in a sample "
                     "sheet (--samples): under one name if they are lanes of one sample, else under two."
                 )
+                samples[name] = replace(known, fault=fault)
     if not samples:
         raise UsageError("There is nothing to read. Give input files, or a sample sheet with --samples.")
     return list(samples.values())
+
+
+def require_sound(samples: list[Sample]) -> list[Sample]:
+    for sample in samples:
+        if sample.fault:
+            raise InputError(sample.fault)
+    return samples
 
 
 def read_columns(path: str, required: Sequence[str]) -> tuple[tables.Table, dict[str, list[str]]]:
@@ -82,7 +95,12 @@ def read_columns(path: str, required: Sequence[str]) -> tuple[tables.Table, dict
 
 def read_sheet(path: str, required: Sequence[str] = ()) -> list[Sample]:
     """Rows with the same sample are lanes, and add up."""
+    return require_sound(_listed(path, required))
+
+
+def _listed(path: str, required: Sequence[str]) -> list[Sample]:
     table, columns = read_columns(path, ("sample", "path", *required))
+    folder = files.split(path)[0]
     variants = columns.pop(next((name for name in columns if name.lower() == "snps"), ""), [""] * len(table))
     samples: dict[str, Sample] = {}
     for row, (name, written) in enumerate(zip(columns.pop("sample"), columns.pop("path"), strict=True)):
@@ -94,32 +112,52 @@ def read_sheet(path: str, required: Sequence[str] = ()) -> list[Sample]:
             raise table.error(
                 row, f"the sample name {name[:40]!r} is too long or has control characters. Rename it."
             )
-        file = files.absolute(written, files.split(path)[0])
+        cells = {column: own[row] for column, own in columns.items()}
+        if empty := [column for column in required if not cells[column]]:
+            raise table.error(row, f"{name!r} needs one {empty[0]}, the same on all its rows.")
+        file = files.absolute(written, folder)
         known = samples.get(name, Sample(name, ()))
-        if os.path.realpath(file) in map(os.path.realpath, known.paths):
-            raise table.error(
-                row, f"{written} is listed twice for {name!r}, which would double its reads. Remove one row."
-            )
-        for column in required:
-            if (
-                not columns[column][row]
-                or known.metadata.get(column, columns[column][row]) != columns[column][row]
-            ):
-                raise table.error(row, f"{name!r} needs one {column}, the same on all its rows.")
-        metadata = dict(known.metadata)
-        for column, cells in columns.items():
-            values = [value for value in (metadata.get(column), cells[row]) if value]
-            metadata[column] = "; ".join(dict.fromkeys("; ".join(values).split("; ")))
-        snps = files.absolute(variants[row], files.split(path)[0]) if variants[row] else known.snps
+        snps = files.absolute(variants[row], folder) if variants[row] else known.snps
+        fault = _disagreement(name, known.metadata, cells)
+        if any(files.is_same(file, own) for own in known.paths):
+            fault = f"{written} is listed twice for {name!r}, which would double its reads. Remove one row."
         if known.snps not in (None, snps):
-            raise table.error(row, f"{name!r} has two different snps files. Give one.")
-        samples[name] = Sample(name, (*known.paths, file), metadata, snps)
+            fault = f"{name!r} has two different snps files. Give one."
+        fault = known.fault or (fault and str(table.error(row, fault)))
+        samples[name] = Sample(name, (*known.paths, file), _joined(known.metadata, cells), snps, path, fault)
     return list(samples.values())
+
+
+def _disagreement(name: str, known: Mapping[str, str], cells: Mapping[str, str]) -> str:
+    """Why a further row cannot be a lane of this sample, or ''."""
+    for column, value in cells.items():
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()
+        if value and known.get(column, "") not in ("", value) and not _DESCRIBES_LANES.search(words):
+            return (
+                f"{name!r} needs one {column}, the same on all its rows, and has {known[column]!r} and {value!r}. "
+                f"If these are two samples, rename one. If they are lanes, call the column 'lane {column}'."
+            )
+    return ""
+
+
+def _joined(known: Mapping[str, str], cells: Mapping[str, str]) -> dict[str, str]:
+    joined = dict(known)
+    for column, value in cells.items():
+        before = joined.get(column, "")
+        is_new = value and f"; {value}; " not in f"; {before}; "
+        joined[column] = "; ".join(filter(None, (before, value))) if is_new else before
+    return joined
 
 
 def read_metadata(path: str) -> dict[str, dict[str, str]]:
     """Each sample's other columns, from a sheet that needs no paths."""
-    _, columns = read_columns(path, ("sample",))
+    table, columns = read_columns(path, ("sample",))
     names = columns.pop("sample")
     kept = {column: cells for column, cells in columns.items() if column.lower() not in ("path", "snps")}
-    return {name: {column: cells[row] for column, cells in kept.items()} for row, name in enumerate(names)}
+    metadata: dict[str, dict[str, str]] = {}
+    for row, name in enumerate(names):
+        known, cells = metadata.get(name, {}), {column: own[row] for column, own in kept.items()}
+        if name and (fault := _disagreement(name, known, cells)):
+            raise table.error(row, fault)
+        metadata[name] = _joined(known, cells)
+    return metadata

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from streamfie.errors import InputError, some
+from streamfie.errors import some
 
 MOST_GROUPS = 12
 COLUMNS = (
@@ -64,19 +64,24 @@ def labels_of(values: Sequence[str]) -> list[str]:
     ]
 
 
-def can_compare(values: Sequence[str]) -> bool:
+def makes_groups(values: Sequence[str]) -> bool:
+    """Whether a column looks like a grouping, and not like a constant or an identifier."""
     sizes = Counter(filter(None, labels_of(values)))
-    return 2 <= len(sizes) <= MOST_GROUPS and sum(size >= 2 for size in sizes.values()) >= 2
+    return 2 <= len(sizes) <= MOST_GROUPS and max(sizes.values()) >= 2
+
+
+def obstacle(values: Sequence[str]) -> str:
+    """Why the samples cannot be compared by these cells, or ''."""
+    sizes = Counter(filter(None, labels_of(values)))
+    if len(sizes) <= MOST_GROUPS and sum(size >= 2 for size in sizes.values()) >= 2:
+        return ""
+    counts = some((f"{name}: {size}" for name, size in sorted(sizes.items())), MOST_GROUPS) or "no values"
+    return f"it needs 2 to {MOST_GROUPS} groups, two of them with several fitted samples, and has {counts}."
 
 
 def compare(column: str, values: Sequence[str], shares: np.ndarray, cell_types: Sequence[str]) -> Comparison:
     """values: each sample's cell in the column. shares: (samples, cell types)."""
     labels = np.array(labels_of(values))
-    if not can_compare(values):
-        raise InputError(
-            f"The column {column!r} must put the fitted samples in 2 to {MOST_GROUPS} groups, two of them with "
-            f"several samples. It has {some(sorted(set(values)), 5)}."
-        )
     groups = {name: shares[labels == name] for name in sorted(set(labels.tolist()) - {""})}
     p_values, effects, test = _rank_test(list(groups.values()))
     q_values, differences = stats.false_discovery_control(p_values), []

@@ -51,8 +51,9 @@ def render(
     metadata: Mapping[str, Mapping[str, str]],
     figures: Mapping[str, bytes],
     comparisons: Sequence[Comparison],
+    left_out: Mapping[str, str],
 ) -> bytes:
-    """metadata: the same columns for every sample. figures: SVG, by name."""
+    """metadata: the same columns for every sample. figures: SVG, by name. left_out: why, by column."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("streamfie.reporting", "."),
         autoescape=True,
@@ -78,6 +79,7 @@ def render(
         has_intervals=any(estimate.detected[0] is not None for estimate in fitted),
         figures={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
         comparisons=comparisons,
+        left_out=left_out,
         methods={name: METHODS.get(name, "is described in the manual") for name in run.model.split(", ")},
         data=data,
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +10,9 @@ import pyarrow.compute as pc
 import pysam
 
 from streamfie import bgzf, files, tables
-from streamfie.errors import InputError
+from streamfie.outputs import ListedOutputs
 from streamfie.simulation.world import Reads
 from streamfie.store import key_of
-
-MARK = ".simulated"
 
 
 def write_epireads(
@@ -53,30 +52,54 @@ def _lines(
         yield memoryview(lines.buffers()[2])[: np.frombuffer(lines.buffers()[1], np.int32)[len(rows)]]
 
 
+def reads_name(sample: str) -> str:
+    return f"{sample if re.fullmatch(r'[a-z0-9_]+', sample) else key_of(sample)}.epiread.gz"
+
+
 def reads_path(sample: str) -> str:
-    return f"reads/{sample if re.fullmatch(r'[a-z0-9_]+', sample) else key_of(sample)}.epiread.gz"
+    return f"reads/{reads_name(sample)}"
 
 
-def require_no_cohort(folder: str) -> None:
-    """An earlier simulation may be overwritten; a user's own sheet or atlas may not."""
-    names = files.list_folder(folder)
-    if taken := [
-        name
-        for name in names
-        if name in ("samples.tsv", "atlas.tsv", "regions.bed", "truth.tsv") and MARK not in names
-    ]:
-        raise InputError(f"{folder} already holds {taken[0]}. Choose a new --out.")
-    files.write_bytes(files.join(folder, MARK), b"")
+@dataclass(frozen=True)
+class CohortFolder:
+    """Where a simulated or mixed cohort goes. Its reads are written to a scratch folder, and then moved in."""
 
+    tables: ListedOutputs
+    reads: ListedOutputs
+    reads_names: list[str]
 
-def write_cohort_tables(folder: str, truth: Mapping[str, np.ndarray], cell_types: Sequence[str]) -> None:
-    shares = (
-        (name, *pair) for name, own in truth.items() for pair in zip(cell_types, own.tolist(), strict=True)
-    )
-    files.write_bytes(
-        files.join(folder, "truth.tsv"), tables.to_tsv(["sample", "cell_type", "proportion"], shares)
-    )
-    files.write_bytes(
-        files.join(folder, "samples.tsv"),
-        tables.to_tsv(["sample", "path"], ((name, reads_path(name)) for name in truth)),
-    )
+    @staticmethod
+    def claim(
+        folder: str,
+        samples: Iterable[str],
+        more_tables: Sequence[str],
+        inputs: Sequence[files.PathLike | None],
+    ) -> "CohortFolder":
+        names = [reads_name(sample) + suffix for sample in samples for suffix in ("", ".tbi")]
+        claimed = CohortFolder(
+            ListedOutputs(folder, inputs, "cohort"),
+            ListedOutputs(files.join(folder, "reads"), inputs, "reads"),
+            names,
+        )
+        claimed.tables.require_free(("samples.tsv", "truth.tsv", *more_tables))
+        claimed.reads.require_free(set(names))
+        return claimed
+
+    def publish(
+        self,
+        scratch: str,
+        truth: Mapping[str, np.ndarray],
+        cell_types: Sequence[str],
+        more: Mapping[str, bytes],
+    ) -> None:
+        shares = (
+            (name, *pair)
+            for name, own in truth.items()
+            for pair in zip(cell_types, own.tolist(), strict=True)
+        )
+        contents = {
+            "truth.tsv": tables.to_tsv(["sample", "cell_type", "proportion"], shares),
+            "samples.tsv": tables.to_tsv(["sample", "path"], ((name, reads_path(name)) for name in truth)),
+        }
+        self.reads.publish({name: files.join(scratch, name) for name in self.reads_names}, keep_others=True)
+        self.tables.publish(contents | dict(more), keep_others=True)

@@ -65,7 +65,7 @@ class Store:
         store = Store(files.absolute(path))
         manifest_path = store.manifest_path
         if create and not any(not name.startswith(".") for name in files.list_folder(store.path)):
-            files.write_bytes(manifest_path, files.json_bytes(asdict(Manifest(FORMAT, FORMAT_VERSION))))
+            store._write_manifest()
         manifest = files.read_json(manifest_path) if files.exists(manifest_path) else None
         if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
             remedy = (
@@ -74,12 +74,18 @@ class Store:
                 else "Check the path, or make it with `streamfie ingest`."
             )
             raise InputError(f"{store.path} is not a streamfie store. {remedy}")
-        if manifest.get("format_version") != FORMAT_VERSION:
+        version = manifest.get("format_version")
+        if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"{store.path} has store format {manifest.get('format_version')}, and this release reads "
+                f"{store.path} has store format {version}, and this release reads up to "
                 f"format {FORMAT_VERSION}. Upgrade streamfie."
             )
+        if create and version != FORMAT_VERSION:  # later formats only add fields
+            store._write_manifest()
         return store
+
+    def _write_manifest(self) -> None:
+        files.write_bytes(self.manifest_path, files.json_bytes(asdict(Manifest(FORMAT, FORMAT_VERSION))))
 
     @property
     def manifest_path(self) -> str:
@@ -130,6 +136,11 @@ class Store:
             self.record_path(sample),
         ):
             files.remove(path)
+
+    def lacks(self, samples: Sequence[str]) -> list[str]:
+        """Those of these samples that have no rows here."""
+        present = set(files.list_folder(files.join(self.path, "fragments")))
+        return [sample for sample in samples if key_of(sample) + ".parquet" not in present]
 
     def write_record(self, record: Record) -> None:
         files.write_bytes(self.record_path(record.sample), files.json_bytes(asdict(record)))

@@ -37,7 +37,8 @@ class MemoryStore(Store):
         held = list(parquet.cut_row_groups([rows]))
         receipt = Receipt(
             sample=name,
-            inputs={"files": files.digest(*rows.arrays), "regions": regions},
+            inputs={"regions": regions},
+            rows=files.digest(*rows.arrays),
             paths=[],
             options={},
             formats=[],

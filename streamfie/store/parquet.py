@@ -5,12 +5,13 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 
+import deflate
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamfie import files
-from streamfie.errors import InputError, redacted
+from streamfie.errors import InputError
 from streamfie.fragments import Fragments
 from streamfie.store.schema import FRAGMENTS, RECEIPT_KEY, Receipt
 
@@ -58,7 +59,7 @@ def write_sample(
     path: str, sample: str, batches: Iterable[Fragments], receipt: Callable[..., Receipt]
 ) -> Receipt:
     """Write collapsed batches. `receipt` is called with the totals, and may raise to leave the old file be."""
-    row_groups, fragments, covered = [], 0.0, 0
+    row_groups, checksums, fragments, covered = [], [], 0.0, 0
     with (
         files.replacing(path) as partial,
         pq.ParquetWriter(
@@ -74,10 +75,16 @@ def write_sample(
         for rows in cut_row_groups(batches):
             writer.write_table(_table(sample, rows), row_group_size=len(rows))
             row_groups.append(describe_row_group(rows))
+            checksums += [deflate.crc32(np.ascontiguousarray(array)) for array in rows.arrays[:5]]
             fragments += float(rows.counts.sum())
             covered += int(np.count_nonzero(np.diff(rows.groups[rows.counts > 0], prepend=-1)))
-        written = receipt(fragments=fragments, regions_covered=covered, row_groups=row_groups)
-        writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(redacted(asdict(written)))})
+        written = receipt(
+            fragments=fragments,
+            regions_covered=covered,
+            row_groups=row_groups,
+            rows=files.digest(row_groups, checksums),
+        )
+        writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(asdict(written))})
     return written
 
 
@@ -101,7 +108,7 @@ def read_receipt(path: str) -> Receipt:
 
 def read_row_groups(path: str, expected: Receipt, row_groups: Sequence[int]) -> Iterator[Fragments]:
     with _opened(path) as (parquet, receipt):
-        if receipt.inputs != expected.inputs:
+        if (receipt.inputs, receipt.rows) != (expected.inputs, expected.rows):
             raise InputError(f"{path}: the sample was ingested anew during this run. Run it again.")
         for row_group in row_groups:
             table = parquet.read_row_group(row_group, FRAGMENTS.names[1:], use_threads=False)

@@ -5,7 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+from streamfie import files
+
+FORMAT_VERSION = 2
+UNKNOWN_SHEET = "?"
 RECEIPT_KEY = b"streamfie.receipt"
 
 FRAGMENTS = pa.schema(
@@ -53,6 +56,14 @@ class Receipt:
     absent_contigs: dict[str, int]  # marker contigs with no reads, and how many regions they hold
     notes: list[str]
     row_groups: list[list[int]]  # first region, region after the last, rows, sites
+    # Format 1 lacks these two.
+    probes: list[str] = field(default_factory=list)  # a fingerprint of each file, wherever it lies
+    rows: str = ""  # a fingerprint of the stored rows
+
+    @property
+    def content(self) -> str:
+        """The same for two samples that hold the same rows."""
+        return self.rows or files.digest(self.inputs, self.fragments, self.row_groups)
 
 
 @dataclass(frozen=True)
@@ -63,3 +74,7 @@ class Record:
     metadata: dict[str, str] = field(default_factory=dict)
     failure: str = ""
     keeps_data: bool = False  # the failure was not in the files' content, so earlier data still stand
+    # Where the stored data were last seen. Format 1 lacks these three.
+    paths: list[str] = field(default_factory=list)
+    sheet: str = UNKNOWN_SHEET  # empty for a loose file
+    is_archived: bool = False  # a nightly run has found its files gone

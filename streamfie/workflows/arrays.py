@@ -34,13 +34,9 @@ def fit_stored(
     kind: str = READS,
 ) -> Results:
     """Fit rows that are in the store's form over the atlas's markers."""
+    store = MemoryStore("", atlas.markers, samples, kind)
     with cluster.connect(compute or Compute(), client) as workers:
-        return fit_store(
-            MemoryStore("", atlas.markers, samples, kind),
-            Reference.load(atlas, None, options),
-            options,
-            workers,
-        )
+        return fit_store(store, store.entries(), Reference.load(atlas, None, options), options, workers)
 
 
 def fit_arrays(

@@ -9,27 +9,31 @@ from streamfie import files
 from streamfie.atlas import PARTS, Atlas, Counts, export, published
 from streamfie.atlas.loading import read_atlas, read_regions
 from streamfie.atlas.summary import cpgs_in
-from streamfie.errors import InputError, UsageError, some
+from streamfie.errors import InputError, UsageError, redacted, some
 from streamfie.options import ReadOptions
+from streamfie.outputs import ListedOutputs
 from streamfie.progress import log
-from streamfie.publish import STAGE, publish
 from streamfie.readers import cpgs
 from streamfie.readers.source import Head, Source
 from streamfie.regions import CPG_INDICES, LOW_BITS, NO_INDEX, POSITIONS, Regions, find, pack
 
 
-def export_atlas(atlas: Atlas, out: files.PathLike) -> list[str]:
-    """Write every part of an atlas as the published tables, in the folder `out`. Returns their names."""
+def export_atlas(
+    atlas: Atlas, out: files.PathLike, inputs: Sequence[files.PathLike | None] = ()
+) -> list[str]:
+    """Write every part of an atlas as the published tables, in the folder `out`. Returns their names.
+
+    inputs: the files that it was read from, which must not be replaced.
+    """
     if atlas.coordinates != POSITIONS:
         raise InputError(
             "The published tables cannot say that CpGs are indices. Run `streamfie atlas convert --to positions` first."
         )
     contents = export.tables_of(atlas)
-    present = files.list_folder(files.absolute(out))
-    taken = [name for name in present if export.is_own(name)]
-    if taken and STAGE not in present:
-        raise InputError(f"{out} already holds {some(taken)}. Choose another --out.")
-    publish(files.absolute(out), contents, outdated=taken)
+    outputs = ListedOutputs(files.absolute(out), inputs, "tables")
+    # Importing the folder would take any table of these names for a part of this atlas.
+    outputs.require_free(list(filter(export.is_own, files.list_folder(outputs.folder))))
+    outputs.publish(contents)
     return list(contents)
 
 
@@ -49,7 +53,7 @@ def import_atlas(
     parts = [read_atlas(path, thetas if thetas and published.holds_lambdas(path) else None) for path in paths]
     if thetas and not any(part.epistates for part in parts):
         raise UsageError("--thetas goes with an Epistate lambdas table, and none was given.")
-    atlas = replace(parts[0], provenance={"imported": paths})
+    atlas = replace(parts[0], provenance={"imported": redacted(paths)})
     for path, part in zip(paths[1:], parts[1:], strict=True):
         if part.cell_types != atlas.cell_types:
             raise InputError(

@@ -10,7 +10,8 @@ import numpy as np
 from streamfie import cluster, files
 from streamfie.atlas import Atlas, Classes, Epistates
 from streamfie.atlas.loading import read_regions
-from streamfie.atlas.parquet import write_atlas
+from streamfie.atlas.parquet import require_room, write_atlas
+from streamfie.errors import redacted
 from streamfie.fragments import READS
 from streamfie.models.references import Summary, atlas_of, summarise
 from streamfie.models.uxm import M, U
@@ -37,6 +38,7 @@ def build_atlas(
 
     References that cannot be read are left out, and listed in the provenance under `failed`.
     """
+    require_room(out, (samples, regions))
     markers, out, options = read_regions(regions), files.absolute(out), options or BuildOptions()
     reading = ingest.checked(reading or ReadOptions(), markers)
     with (
@@ -47,7 +49,7 @@ def build_atlas(
     provenance = {
         "version": __version__,
         "built": datetime.now(UTC).isoformat(timespec="seconds"),
-        "options": asdict(options) | asdict(reading),
+        "options": asdict(options) | redacted(asdict(reading)),
         "references": [
             {
                 "cell_type": name,

@@ -1,22 +1,24 @@
 """Fit: estimate the proportions of every sample in a store."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from streamfie import cluster, files, models
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
-from streamfie.errors import InputError, describe
+from streamfie.errors import InputError, describe, some
 from streamfie.fragments import READS, REGION_COUNTS
 from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions
 from streamfie.progress import log, track
 from streamfie.readers.sample import describe_absent
 from streamfie.regions import Regions
-from streamfie.results import Estimate, Results, RunRecord, earlier_results
+from streamfie.results import Estimate, Results, RunRecord
+from streamfie.results_folder import Report, ResultsFolder
 from streamfie.store import Entry, Store, Stored
 from streamfie.version import __version__
 from streamfie.workflows import history
@@ -68,26 +70,41 @@ def fit(
     """
     began, options = time.monotonic(), options or FitOptions()
     opened, reference = Store.open(store), Reference.load(atlas, thetas, options)
-    folder = files.absolute(out) if out else None
-    previous = earlier_results(folder) if folder else None
+    folder = ResultsFolder(files.absolute(out), (reference.inputs.get("atlas"), thetas)) if out else None
+    if folder:
+        folder.require_room(for_tables=True, is_joint=options.is_joint, for_report=False)
+    previous = folder.previous() if folder else None
     with cluster.connect(compute or Compute(), client) as workers:
-        results = fit_store(opened, reference, options, workers, previous, folder)
+        results = fit_store(
+            opened, opened.entries(), reference, options, workers, previous, folder.folder if folder else None
+        )
     results.run.timings["total"] = round(time.monotonic() - began, 3)
     if folder:
-        publish_results(results, previous, folder)
+        publish_results(results, previous, folder, opened)
     return results
 
 
 def publish_results(
-    results: Results, previous: Results | None, folder: str, more: Mapping[str, bytes] | None = None
+    results: Results,
+    previous: Results | None,
+    folder: ResultsFolder,
+    store: Store,
+    report: Report | None = None,
 ) -> None:
     if not results.fitted and previous and previous.fitted:
         first = results.failed[0]
         raise InputError(
-            f"No sample could be fitted, so {folder} keeps its last results. {first.sample}: {first.message}"
+            f"No sample could be fitted, so {folder.folder} keeps its last results. {first.sample}: {first.message}"
         )
-    results.write(folder, more, keep_report=not more and history.is_unchanged(previous, results))
-    files.remove(files.join(folder, CHECKPOINT))
+    folder.publish_fit(results, report, partial(_require_still_stored, results, store))
+    files.remove(files.join(folder.folder, CHECKPOINT))
+
+
+def _require_still_stored(results: Results, store: Store) -> None:
+    if withdrawn := store.lacks([estimate.sample for estimate in results.fitted]):
+        raise InputError(
+            f"{some(withdrawn)} left the store during this run, so nothing was published. Run it again."
+        )
 
 
 def require_usable(atlas: Atlas, options: FitOptions, stored: Sequence[Stored]) -> None:
@@ -107,16 +124,15 @@ def shared_inputs(reference: Reference, options: FitOptions) -> dict[str, str]:
 
 def fit_store(
     store: Store,
+    entries: Mapping[str, Entry],
     reference: Reference,
     options: FitOptions,
     workers: cluster.Workers,
     previous: Results | None = None,
     folder: str | None = None,
-    only: Collection[str] | None = None,
 ) -> Results:
-    """Fit the samples (`only` these, if given) for which `previous` has no up-to-date estimate."""
+    """Fit those of these samples for which `previous` has no up-to-date estimate."""
     began, atlas, regions = time.monotonic(), reference.atlas, store.regions()
-    entries = {name: entry for name, entry in store.entries().items() if only is None or name in only}
     if regions is None or not entries:
         raise InputError(f"{store.path} holds no samples. Add some with `streamfie ingest`.")
     stored = {name: entry.stored for name, entry in entries.items() if entry.stored}
@@ -128,9 +144,9 @@ def fit_store(
         except InputError as error:
             estimates[name] = Estimate.failed(name, describe(error))
     inputs = {"store": store.path, **shared_inputs(reference, options)}
-    samples = {
-        name: files.digest(sample.receipt.inputs) for name, sample in stored.items() if name not in estimates
-    }
+    usable = {name: stored[name] for name in kinds}
+    twins = history.twins_among(usable)
+    samples = history.fingerprints(usable, twins)
     reasons = history.reasons_to_fit(previous, inputs, samples, options.is_joint)
     alike: dict[tuple[type[Model], str], list[str]] = {}
     for name in samples:
@@ -161,7 +177,7 @@ def fit_store(
             found, fitted_atlas = estimate_jointly(due, fitting, workers, checkpoint)
         else:
             found = list(track(estimate_each(due, fitting, workers), len(due), "Fitting"))
-        estimates |= {estimate.sample: estimate for estimate in found}
+        estimates |= {estimate.sample: _with_twins(estimate, twins) for estimate in found}
     first = fittings[0][0].model if fittings else None
     cell_types = list(editing.groups_of(options.group, first.cell_types if first else atlas.cell_types))
     ordered = [_with_notes(estimates[name], entry) for name, entry in entries.items()]
@@ -180,6 +196,13 @@ def fit_store(
         metadata={name: entry.record.metadata for name, entry in entries.items() if entry.record.metadata},
     )
     return Results(run, ordered, fitted_atlas)
+
+
+def _with_twins(estimate: Estimate, twins: Mapping[str, str]) -> Estimate:
+    if estimate.status != "ok" or estimate.sample not in twins:
+        return estimate
+    flag = f"duplicate: it holds the same data as {twins[estimate.sample]}"
+    return replace(estimate, flags="; ".join(filter(None, (estimate.flags, flag))))
 
 
 def _with_notes(estimate: Estimate, entry: Entry) -> Estimate:

@@ -1,11 +1,34 @@
 """Compare a fit with the one before: what must be done again, and what came out differently."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from streamfie import files
 from streamfie.results import Changes, Estimate, Results
+from streamfie.store import Stored
 
 # Tables keep ten digits.
 SAME = 1e-9
+
+
+def twins_among(samples: Mapping[str, Stored]) -> dict[str, str]:
+    """For each sample whose rows another has too, the first such other."""
+    by_content: dict[str, list[str]] = {}
+    for name, stored in samples.items():
+        by_content.setdefault(stored.receipt.content, []).append(name)
+    return {
+        name: alike[name == alike[0]] for alike in by_content.values() if len(alike) > 1 for name in alike
+    }
+
+
+def fingerprints(samples: Mapping[str, Stored], twins: Mapping[str, str]) -> dict[str, str]:
+    """Of all that each sample's estimate and flags take from the store."""
+    receipts = {name: stored.receipt for name, stored in samples.items()}
+    return {
+        name: files.digest(
+            own.content, own.inputs["regions"], own.kind, own.coordinates, own.absent_contigs, twins.get(name)
+        )
+        for name, own in receipts.items()
+    }
 
 
 def reasons_to_fit(
@@ -20,7 +43,8 @@ def reasons_to_fit(
         for name, value in inputs.items()
         if name.endswith("_fingerprint") and run.inputs.get(name) != value
     ]
-    if is_joint and not changed and (samples != run.samples or not previous.fitted_atlas):
+    has_failures = any(known[name].status != "ok" for name in samples if name in known)
+    if is_joint and not changed and (samples != run.samples or has_failures or not previous.fitted_atlas):
         changed = ["the cohort of the joint fit"]
     reasons = {}
     for name, fingerprint in samples.items():
@@ -28,7 +52,7 @@ def reasons_to_fit(
             reasons[name] = "new"
         elif changed or run.samples.get(name, fingerprint) != fingerprint:
             reasons[name] = f"{' and '.join(changed or ['its data'])} changed"
-        elif known[name].status != "ok" and not is_joint:
+        elif known[name].status != "ok":
             reasons[name] = "it failed last time"
     return reasons
 
@@ -58,10 +82,3 @@ def changes(
         fitted=fitted,
         moved=moved,
     )
-
-
-def is_unchanged(previous: Results | None, results: Results) -> bool:
-    if not previous or results.run.changes.fitted or previous.run.metadata != results.run.metadata:
-        return False
-    old, new = ([(e.sample, e.status, e.message) for e in own.estimates] for own in (previous, results))
-    return old == new

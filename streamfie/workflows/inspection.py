@@ -18,15 +18,17 @@ from streamfie.readers.source import ReadNames
 from streamfie.regions import Regions
 from streamfie.results import read_results
 from streamfie.store import Store, Stored
+from streamfie.workflows import history
 from streamfie.workflows.checks import Expectations
 from streamfie.workflows.diagnostics import Markers
 from streamfie.workflows.fit import Reference
-from streamfie.workflows.ingest import stamp_files
+from streamfie.workflows.planning import stamp_files
 
 
 @dataclass(frozen=True)
 class _Fitted:
     stored: Stored
+    paths: list[str]  # where its files were last seen
     regions: Regions
     model: Model
     expected: Expectations
@@ -47,26 +49,30 @@ class _Fitted:
             Store.open(run.inputs["store"]),
             Reference.load(run.inputs["atlas"], run.inputs.get("thetas"), options),
         )
-        regions, entry = store.regions(), store.entries().get(sample)
-        stored, is_same_atlas = (
-            entry and entry.stored,
-            reference.inputs["atlas_fingerprint"] == run.inputs["atlas_fingerprint"],
-        )
+        regions, entries = store.regions(), store.entries()
+        usable = {
+            name: entry.stored for name, entry in entries.items() if entry.stored and name in run.samples
+        }
+        prints = history.fingerprints(usable, history.twins_among(usable))
+        if run.format_version == 1:
+            prints = {name: files.digest(stored.receipt.inputs) for name, stored in usable.items()}
+        is_same_sample = prints.get(sample) == run.samples[sample]
         if not (
             regions
-            and stored
-            and is_same_atlas
-            and files.digest(stored.receipt.inputs) == run.samples[sample]
+            and is_same_sample
+            and reference.inputs["atlas_fingerprint"] == run.inputs["atlas_fingerprint"]
         ):
             raise InputError(
                 f"The store or the atlas has changed since {results} was written. Run the fit again."
             )
+        stored = usable[sample]
         model = models.model_named(estimates[sample].model)(
             reference.atlas, regions, stored.receipt.coordinates, options
         )
         expected = Expectations.of(reference.atlas, model, regions, stored.receipt.coordinates)
         return _Fitted(
             stored,
+            entries[sample].record.paths or stored.receipt.paths,
             regions,
             model,
             expected,
@@ -107,9 +113,9 @@ def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
         raise InputError(
             f"{sample} was fitted by {model.name}, which gives no origins. Fit with one of these: {able}."
         )
-    source = Sample(sample, tuple(receipt.paths))
+    source = Sample(sample, tuple(fitted.paths))
     if receipt.inputs["files"] not in {
-        stamp_files(replace(source, snps=snps)) for snps in (None, receipt.options["snps"])
+        stamp_files(replace(source, snps=snps))[0] for snps in (None, receipt.options["snps"])
     }:
         raise InputError(
             f"{', '.join(source.paths)}: changed or missing since the ingest. Ingest and fit again."

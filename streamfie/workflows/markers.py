@@ -16,8 +16,8 @@ from streamfie.atlas.markers import Marker, Stretch, select
 from streamfie.errors import InputError, UsageError, some
 from streamfie.fragments import METHYLATED, MISSING
 from streamfie.options import Compute, MarkerOptions, ReadOptions
+from streamfie.outputs import ListedOutputs
 from streamfie.progress import log, track
-from streamfie.publish import publish
 from streamfie.readers import cpgs
 from streamfie.regions import POSITIONS, Regions, pack, spans
 from streamfie.workflows import ingest
@@ -54,6 +54,8 @@ def select_markers(
         files.absolute(out),
         read_regions(include) if include else None,
     )
+    outputs = ListedOutputs(out, (matrix, samples, include), "markers")
+    outputs.require_free(("markers.tsv", "summed.tsv"))
     failed: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
         if matrix:
@@ -90,21 +92,21 @@ def select_markers(
         f"{name} ({n})" for name, n in zip(groups, good, strict=True) if n < min(options.top, ENOUGH_MARKERS)
     ]:
         log.warning("Too few good markers: %s. Group similar types, or add donors.", some(few, 50))
-    _write(out, markers, list(groups), cell_types)
+    outputs.publish(_tables(markers, list(groups), cell_types))
     return Selection(list(groups), markers, good, failed)
 
 
-def _write(out: str, markers: list[Marker], targets: Sequence[str], cell_types: Sequence[str]) -> None:
+def _tables(markers: list[Marker], targets: Sequence[str], cell_types: Sequence[str]) -> dict[str, bytes]:
     rows = ((m.contig, m.start, m.end, targets[m.target], m.score, m.site) for m in markers)
     starts, ends = np.array([(m.start, m.end) for m in markers]).T
     loci, places = Regions.of([m.contig for m in markers], np.arange(len(markers)), starts, ends)
     sums = np.empty((2, len(loci), len(cell_types)))
     sums[:, places] = [m.methylated for m in markers], [m.depth for m in markers]
     table = tables.to_tsv(["chr", "start", "end", "target", "score", "site"], rows)
-    publish(
-        out,
-        {"markers.tsv": table, "summed.tsv": export.counts_table(cell_types, Counts(loci, sums[0], sums[1]))},
-    )
+    return {
+        "markers.tsv": table,
+        "summed.tsv": export.counts_table(cell_types, Counts(loci, sums[0], sums[1])),
+    }
 
 
 def _from_matrix(path: str) -> tuple[list[str], Iterator[Stretch]]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie import files
+from streamfie import files, owners
 from streamfie.atlas.loading import read_regions
 from streamfie.errors import InputError, UsageError, unknown_name
 from streamfie.fragments import READS, Fragments
@@ -13,7 +13,7 @@ from streamfie.progress import log, track
 from streamfie.readers.sample import read_sample
 from streamfie.readers.sheet import read_sheet
 from streamfie.regions import POSITIONS, Regions
-from streamfie.simulation.epireads import reads_path, require_no_cohort, write_cohort_tables, write_epireads
+from streamfie.simulation.epireads import CohortFolder, reads_name, write_epireads
 from streamfie.simulation.mixing import Pools, labelled_pools
 from streamfie.simulation.world import draw_proportions
 from streamfie.workflows import ingest
@@ -35,40 +35,55 @@ def mix(
         raise UsageError("Give the fragments to mix as either --labelled or --samples.")
     markers, out, options = read_regions(regions), files.absolute(out), options or MixOptions()
     reading, random = ingest.checked(reading or ReadOptions(), markers), np.random.default_rng(options.seed)
+    sources = (
+        [path for sample in read_sheet(files.absolute(samples)) for path in sample.paths] if samples else []
+    )
+    inputs = (regions, labelled, samples, proportions, *sources)
+    given = read_truth(files.absolute(proportions)) if proportions else {}
+    given = {name or "mixture": shares for name, shares in given.items()}
+    mixtures = list(given) or [f"mixture{number + 1}" for number in range(options.mixtures)]
+    target = CohortFolder.claim(out, mixtures, (), inputs)
     pools = (
         labelled_pools(files.absolute(labelled), markers, reading)
         if labelled
         else _pure_pools(samples or "", markers, reading)
     )
-    require_no_cohort(out)
-    names, sizes = list(pools.fragments), pools.sizes()
+    names = list(pools.fragments)
     if len(names) < 2:
         raise InputError(
             "Fewer than two cell types have fragments on the regions. Check the inputs and the regions."
         )
-    wanted = {
-        f"mixture{n + 1}": draw_proportions(options.mixture, len(names), random)
-        for n in range(options.mixtures)
-    }
-    if proportions:
-        wanted = {
-            name or "mixture": _in_order(shares, names)
-            for name, shares in read_truth(files.absolute(proportions)).items()
-        }
-    truth, repeats = {}, 0
+    # Drawn even if unused, so that a seed gives the same fragments either way.
+    drawn = [draw_proportions(options.mixture, len(names), random) for _ in range(options.mixtures)]
+    shares = [_in_order(own, names) for own in given.values()] or drawn
+    with owners.scratch_in(out) as scratch:
+        truth = _write_mixtures(
+            scratch, dict(zip(mixtures, shares, strict=True)), pools, options.depth, random
+        )
+        target.publish(scratch, truth, names, {})
+
+
+def _write_mixtures(
+    scratch: str,
+    wanted: dict[str, np.ndarray],
+    pools: Pools,
+    depth: float | None,
+    random: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Returns the shares that were drawn."""
+    sizes, truth, repeats = pools.sizes(), {}, 0
     for name, shares in track(wanted.items(), len(wanted), "Mixing"):
         most = (sizes[shares > 0] / shares[shares > 0]).min()
-        total = options.depth * sizes.sum() / pools.depths.sum() if options.depth else most
+        total = depth * sizes.sum() / pools.depths.sum() if depth else most
         counts, repeats = np.floor(shares * total + 1e-6).astype(np.int64), repeats + (total > most)
         if not counts.any():
             raise InputError(f"{name} would hold no fragment. Raise --depth.")
-        write_epireads(
-            files.join(out, reads_path(name)), [pools.draw(counts, random)], markers.contigs, names
-        )
+        path = files.join(scratch, reads_name(name))
+        write_epireads(path, [pools.draw(counts, random)], pools.regions.contigs, list(pools.fragments))
         truth[name] = counts / counts.sum()
     if repeats:
         log.warning("%d mixtures are deeper than their sources, so they repeat fragments", repeats)
-    write_cohort_tables(out, truth, names)
+    return truth
 
 
 def _in_order(shares: dict[str, float], names: list[str]) -> np.ndarray:

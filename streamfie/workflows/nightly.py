@@ -7,50 +7,61 @@ from typing import Any
 from streamfie import cluster, files
 from streamfie.atlas.loading import read_regions
 from streamfie.config import read_config
-from streamfie.errors import InputError, StreamfieError, some
-from streamfie.options import Config, ReadOptions
+from streamfie.errors import InputError, some
+from streamfie.options import Config
 from streamfie.progress import log
 from streamfie.readers import index, sheet
-from streamfie.readers.sheet import Sample
-from streamfie.regions import Regions
-from streamfie.results import Results, earlier_results
-from streamfie.store import Store
+from streamfie.results import Results
+from streamfie.results_folder import ReportRecord, ResultsFolder
+from streamfie.store import Entry, Store, natural_order
+from streamfie.store.schema import Record
 from streamfie.workflows import fit, history, ingest
-from streamfie.workflows.report import compared_columns, report_contents
+from streamfie.workflows.planning import Job, Plan
+from streamfie.workflows.report import draw_report, named_columns
 
 # Files that show by their own ending whether they are whole.
 SELF_CHECKING = (b"\x1f\x8b", b"CR")
 
 
 @dataclass(frozen=True)
-class _Inputs:
-    cohort: list[Sample]
-    regions: Regions
-    options: ReadOptions
+class _Night:
+    """All that is known before any work. Making it writes nothing."""
+
+    plan: Plan
     reference: fit.Reference
+    folder: ResultsFolder
     previous: Results | None
+    recent: set[str]  # samples with a file so new that it may be incomplete
+    unverifiable: set[str]  # those of them where reading could not tell
 
     @staticmethod
-    def of(config: Config) -> "_Inputs":
+    def of(config: Config) -> "_Night":
         paths = sheet.without_companions(files.matching(config.watch)) if config.watch else []
         if not paths and not config.samples:
             raise InputError(
                 f"No file matches {config.watch}. Check the pattern, and that its storage is mounted."
             )
+        inputs = (config.atlas, config.thetas, config.regions, config.samples, config.report.samples, *paths)
+        folder = ResultsFolder(files.absolute(config.out), inputs)
+        folder.require_room(for_tables=True, is_joint=config.fit.is_joint, for_report=True)
         regions = read_regions(config.regions or config.atlas)
-        return _Inputs(
-            sheet.gather(paths, config.samples),
-            regions,
-            ingest.checked(config.read, regions),
-            fit.Reference.load(config.atlas, config.thetas, config.fit),
-            earlier_results(config.out),
+        cohort = sheet.gather(
+            list(map(files.absolute, paths)), config.samples and files.absolute(config.samples)
+        )
+        options = ingest.checked(config.read, regions)
+        reference = fit.Reference.load(config.atlas, config.thetas, config.fit)
+        store = Store(files.absolute(config.store))
+        plan = Plan.of(
+            Store.open(store.path) if files.exists(store.manifest_path) else store, cohort, regions, options
+        )
+        return _Night(
+            plan, reference, folder, folder.previous(), *_arriving(plan.jobs, config.settle_seconds)
         )
 
 
-def _arriving(jobs: list[ingest.Job], settle_seconds: float) -> tuple[set[str], set[str]]:
-    """The samples with a file so new that it may be incomplete, and those of them where reading could not tell."""
+def _arriving(jobs: list[Job], settle_seconds: float) -> tuple[set[str], set[str]]:
     recent, unverifiable = set(), set()
-    for job in (job for job in jobs if job.reason and job.inputs["files"]):
+    for job in (job for job in jobs if job.reason and job.probes and not job.sample.fault):
         for path in job.sample.paths:
             if time.time() - max(map(files.modified, (path, *index.find_indexes(path)))) < settle_seconds:
                 recent.add(job.sample.name)
@@ -62,38 +73,36 @@ def _arriving(jobs: list[ingest.Job], settle_seconds: float) -> tuple[set[str], 
 
 def preview(config: Config) -> list[tuple[str, str, str]]:
     """For each sample, whether and why it would be ingested and fitted. Nothing is written."""
-    inputs, store = _Inputs.of(config), Store(config.store)
-    entries = Store.open(store.path).entries() if files.exists(store.manifest_path) else {}
+    night = _Night.of(config)
+    jobs, entries = night.plan.jobs, night.plan.entries
     if config.samples and not config.report.samples:
-        compared_columns({sample.name: sample.metadata for sample in inputs.cohort}, config.report.group_by)
-    jobs = ingest.plan(inputs.cohort, inputs.regions, inputs.options, entries)
-    recent, unverifiable = _arriving(jobs, config.settle_seconds)
-    stored = [entry.stored for job in jobs if (entry := entries.get(job.sample.name)) and entry.stored]
-    fit.require_usable(inputs.reference.atlas, config.fit, stored)
-    samples = {job.sample.name: files.digest(job.inputs) for job in jobs}
-    reasons = history.reasons_to_fit(
-        inputs.previous, fit.shared_inputs(inputs.reference, config.fit), samples, config.fit.is_joint
-    )
+        named_columns({job.sample.name: job.sample.metadata for job in jobs}, config.report.group_by)
+    stored = {
+        job.sample.name: entry.stored
+        for job in jobs
+        if (entry := entries.get(job.sample.name)) and entry.stored and not job.refusal
+    }
+    fit.require_usable(night.reference.atlas, config.fit, list(stored.values()))
+    samples = history.fingerprints(stored, history.twins_among(stored))
+    samples |= {job.sample.name: "to be read" for job in jobs if job.reason and job.is_readable}
+    inputs = fit.shared_inputs(night.reference, config.fit)
+    reasons = history.reasons_to_fit(night.previous, inputs, samples, config.fit.is_joint)
     rows = []
     for job in jobs:
         name = job.sample.name
-        if name in unverifiable or not job.inputs["files"]:
-            rows.append(
-                (
-                    name,
-                    "waits: it may still be arriving" if name in recent else "fails: a file is missing",
-                    "no",
-                )
-            )
+        if name in night.unverifiable:
+            reading = "waits: it may still be arriving"
+        elif not job.is_readable:
+            reading = f"fails: {job.refusal or 'a file is missing'}"
+        elif job.reason:
+            reading = f"yes: {job.reason}" + ", if it has fully arrived" * (name in night.recent)
         else:
-            reading = (
-                f"yes: {job.reason}" + ", if it has fully arrived" * (name in recent) if job.reason else "no"
-            )
-            rows.append((name, reading, f"yes: {reasons[name]}" if name in reasons else "no"))
-    before = inputs.previous.estimates if inputs.previous else []
-    return rows + [
-        (estimate.sample, "no", "leaves the results") for estimate in before if estimate.sample not in samples
-    ]
+            reading = "no"
+        is_fitted = name in reasons and (name in stored or name not in night.unverifiable)
+        rows.append((name, reading, f"yes: {reasons[name]}" if is_fitted else "no"))
+    listed = {job.sample.name for job in jobs}
+    before = night.previous.estimates if night.previous else []
+    return rows + [(own.sample, "no", "leaves the results") for own in before if own.sample not in listed]
 
 
 def run(config: Config | files.PathLike, client: Any = None) -> Results | None:
@@ -102,38 +111,54 @@ def run(config: Config | files.PathLike, client: Any = None) -> Results | None:
     Samples that the config no longer lists leave the results, and stay in the store.
     """
     began, config = time.monotonic(), config if isinstance(config, Config) else read_config(config)
-    inputs, store = _Inputs.of(config), Store.open(config.store, create=True)
-    recent, unverifiable = _arriving(
-        ingest.plan(inputs.cohort, inputs.regions, inputs.options, store.entries()), config.settle_seconds
-    )
+    night = _Night.of(config)
+    store = Store.open(config.store, create=True)
+    _note_archived(night.plan)
     with cluster.connect(config.compute, client) as workers:
-        ready = [sample for sample in inputs.cohort if sample.name not in unverifiable]
-        done = ingest.update(store, ready, inputs.regions, inputs.options, workers, recent)
-        ingest_seconds, waiting = time.monotonic() - began, sorted({*done.waiting, *unverifiable})
+        ready = [job for job in night.plan.jobs if job.sample.name not in night.unverifiable]
+        done = ingest.carry_out(replace(night.plan, jobs=ready), workers, night.recent)
+        ingest_seconds, waiting = time.monotonic() - began, sorted({*done.waiting, *night.unverifiable})
         if waiting:
             log.warning(
                 "Left for the next run, since their files are new and may be incomplete: %s",
                 some(waiting, 10),
             )
-        listed = {sample.name for sample in inputs.cohort}
-        if listed.isdisjoint(store.entries()):
+        entries = _cohort_entries(night.plan, done)
+        if not entries:
             return None
         results = fit.fit_store(
-            store, inputs.reference, config.fit, workers, inputs.previous, config.out, listed
+            store, entries, night.reference, config.fit, workers, night.previous, night.folder.folder
         )
     timings = {
         "ingest": round(ingest_seconds, 3),
         **results.run.timings,
         "total": round(time.monotonic() - began, 3),
     }
-    results = replace(
-        results,
-        run=replace(results.run, timings=timings, changes=replace(results.run.changes, waiting=waiting)),
-    )
+    changes = replace(results.run.changes, waiting=waiting)
+    results = replace(results, run=replace(results.run, timings=timings, changes=changes))
     try:
-        page = report_contents(results, config.report)
-    except StreamfieError:  # a misspelt column must not cost the night's estimates
-        fit.publish_results(results, inputs.previous, config.out)
+        report = draw_report(results, config.report, ReportRecord())
+    except Exception:  # a misspelt column must not cost the night's estimates
+        fit.publish_results(results, night.previous, night.folder, store)
         raise
-    fit.publish_results(results, inputs.previous, config.out, page)
+    fit.publish_results(results, night.previous, night.folder, store, report)
     return results
+
+
+def _note_archived(plan: Plan) -> None:
+    """So that another file, which later comes to the same place, is not taken for a new version of a stored one."""
+    listed = {job.sample.name for job in plan.jobs}
+    for name, entry in plan.entries.items():
+        if name in listed or not entry.stored or entry.record.is_archived:
+            continue
+        paths = entry.record.paths or entry.stored.receipt.paths
+        if not any(map(files.is_http, paths)) and not any(map(files.exists, paths)):
+            plan.store.write_record(replace(entry.record, is_archived=True))
+
+
+def _cohort_entries(plan: Plan, done: ingest.Ingested) -> dict[str, Entry]:
+    """The listed samples. One that was refused fails tonight, whatever the store has under its name."""
+    listed = {job.sample.name for job in plan.jobs}
+    entries = {name: entry for name, entry in plan.store.entries().items() if name in listed}
+    entries |= {name: Entry(Record(name, failure=done.failed[name]), None) for name in done.refused}
+    return {name: entries[name] for name in sorted(entries, key=natural_order)}

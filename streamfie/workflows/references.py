@@ -2,14 +2,13 @@
 
 import contextlib
 import itertools
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
-from streamfie import files
+from streamfie import files, owners
 from streamfie.cluster import Failure, Workers
 from streamfie.errors import InputError, StreamfieError, some
 from streamfie.fragments import READS, REGION_COUNTS, Fragments
@@ -20,6 +19,7 @@ from streamfie.readers.sheet import read_sheet
 from streamfie.regions import Regions
 from streamfie.store import Store, Stored
 from streamfie.workflows import ingest
+from streamfie.workflows.planning import Plan
 
 # Memory for each stored site while a run of regions is summarised, copies included.
 BYTES_PER_SITE = 150
@@ -46,11 +46,10 @@ def stored_references(
     cohort = read_sheet(files.absolute(sheet), required=("cell_type",))
     if len({sample.metadata["cell_type"] for sample in cohort}) < 2:
         raise InputError(f"{sheet} names only one cell type. A reference needs two or more.")
-    scratch = files.join(files.split(beside)[0], f".references-{uuid.uuid4().hex[:12]}")
-    try:
+    with owners.scratch_in(files.split(beside)[0]) as scratch:
         opened = Store.open(store or scratch, create=True)
-        ingest.require_same_regions(opened, regions, cohort)
-        failed, entries = ingest.update(opened, cohort, regions, options, workers).failed, opened.entries()
+        failed = ingest.carry_out(Plan.of(opened, cohort, regions, options), workers).failed
+        entries = opened.entries()
         donors: dict[str, list[Stored]] = {}
         for sample in cohort:
             stored = None if sample.name in failed else entries[sample.name].stored
@@ -69,8 +68,6 @@ def stored_references(
                 f"{sheet} mixes pat or beta files with files that have positions. Give the CpG dictionary with --cpgs."
             )
         yield References(donors, receipts[0].coordinates, failed)
-    finally:
-        files.remove_folder(scratch)
 
 
 def over_references(

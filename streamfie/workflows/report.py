@@ -1,38 +1,48 @@
 """Report: a page, its figures and the group comparisons, from a fit's results."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
 
 import numpy as np
 
 from streamfie import figures, files, tables
-from streamfie.errors import InputError, some, unknown_name
+from streamfie.errors import InputError, UsageError, some, unknown_name
 from streamfie.options import ReportOptions
 from streamfie.progress import log
-from streamfie.publish import publish
 from streamfie.readers.sheet import read_metadata
 from streamfie.reporting import charts, comparison, page
-from streamfie.results import Results, read_results, report_files
+from streamfie.results import Results, read_results
+from streamfie.results_folder import Report, ReportRecord, ResultsFolder
 
 # Without --group-by, this many of the sheet's columns are compared.
 USUAL_COMPARISONS = 3
 MAX_SAMPLES = 20_000
+ATTEMPTS = 3
+# Each sample's cell in each column.
+Metadata = dict[str, dict[str, str]]
 
 
 def report(results: files.PathLike, options: ReportOptions | None = None) -> str:
-    """Write report.html, its figures and comparison.tsv into a results folder. Returns the page's path."""
-    folder = files.absolute(results)
-    publish(folder, report_contents(read_results(folder), options or ReportOptions()), report_files(folder))
-    return files.join(folder, "report.html")
+    """Write report.html, its figures and comparison.tsv into a results folder. Returns the page's path.
 
-
-def _metadata(results: Results, sheet: str | None) -> dict[str, dict[str, str]]:
-    """The same columns for every fitted sample."""
-    names, given = (
-        [estimate.sample for estimate in results.fitted],
-        read_metadata(files.absolute(sheet)) if sheet else {},
+    Added columns and the grouping are remembered from one report to the next.
+    """
+    options = options or ReportOptions()
+    folder = ResultsFolder(files.absolute(results), (options.samples,))
+    for _ in range(ATTEMPTS):
+        shown = read_results(folder.folder)
+        folder.require_room(for_tables=False, is_joint=False, for_report=True)
+        if folder.publish_report(draw_report(shown, options, folder.remembered()), shown.run):
+            return files.join(folder.folder, "report.html")
+    raise InputError(
+        f"{folder.folder}: fits kept replacing the tables while the report was drawn. Run it again."
     )
+
+
+def _added_columns(results: Results, sheet: str | None, remembered: Metadata) -> Metadata:
+    names = [estimate.sample for estimate in results.fitted]
+    given = read_metadata(files.absolute(sheet)) if sheet else {}
     if given and given.keys().isdisjoint(names):
         raise InputError(
             f"{sheet} names none of the fitted samples (it has {some(given)}; they are {some(names)})."
@@ -41,46 +51,71 @@ def _metadata(results: Results, sheet: str | None) -> dict[str, dict[str, str]]:
         log.warning(
             "%s has no row for %d of the %d samples: %s", sheet, len(unlisted), len(names), some(unlisted)
         )
-    known = {name: results.run.metadata.get(name, {}) | given.get(name, {}) for name in names}
-    columns = dict.fromkeys(column for own in known.values() for column in own)
-    return {name: {column: own.get(column, "") for column in columns} for name, own in known.items()}
-
-
-def compared_columns(
-    metadata: Mapping[str, Mapping[str, str]], wanted: Sequence[str]
-) -> dict[str, list[str]]:
-    columns = {
-        column: [own.get(column, "") for own in metadata.values()]
-        for column in dict.fromkeys(column for own in metadata.values() for column in own)
+    added = {
+        own.sample: remembered.get(own.sample, {}) | given.get(own.sample, {}) for own in results.estimates
     }
-    spelt = {column.casefold(): column for column in columns}
+    return {name: columns for name, columns in added.items() if columns}
+
+
+def _columns(metadata: Metadata) -> list[str]:
+    return list(dict.fromkeys(column for own in metadata.values() for column in own))
+
+
+def named_columns(metadata: Metadata, wanted: Sequence[str]) -> list[str]:
+    """The columns as the sheet spells them."""
+    columns, found = _columns(metadata), []
     for name in wanted:
-        if name.casefold() not in spelt:
-            raise (
-                unknown_name("sheet column", name, columns)
-                if columns
-                else InputError("The samples have no metadata. Give a sheet with --samples.")
+        alike = [name] if name in columns else [own for own in columns if own.casefold() == name.casefold()]
+        if not columns:
+            raise InputError("The samples have no metadata. Give a sheet with --samples.")
+        if len(alike) > 1:
+            raise UsageError(
+                f"The sheet has the columns {some(map(repr, alike))}. Spell {name!r} as one of them."
             )
-    usual = [column for column, values in columns.items() if comparison.can_compare(values)][
-        :USUAL_COMPARISONS
+        if not alike:
+            raise unknown_name("sheet column", name, columns)
+        found += alike
+    return list(dict.fromkeys(found))
+
+
+def _comparisons(
+    results: Results, metadata: Metadata, chosen: Sequence[str]
+) -> tuple[list[comparison.Comparison], dict[str, str]]:
+    """Those that can be made, and why each of the others cannot."""
+    values = {
+        column: [own.get(column, "") for own in metadata.values()] for column in chosen or _columns(metadata)
+    }
+    if not chosen:
+        values = {column: own for column, own in values.items() if comparison.makes_groups(own)}
+    left_out = {column: why for column, own in values.items() if (why := comparison.obstacle(own))}
+    compared = [column for column in values if column not in left_out][
+        : None if chosen else USUAL_COMPARISONS
     ]
-    return {column: columns[column] for column in [spelt[name.casefold()] for name in wanted] or usual}
+    for column, why in left_out.items():
+        log.warning("The comparison by %s is left out: %s", column, why)
+    shares = np.array([estimate.proportion for estimate in results.fitted])
+    return [
+        comparison.compare(own, values[own], shares, results.run.cell_types) for own in compared
+    ], left_out
 
 
-def report_contents(results: Results, options: ReportOptions) -> dict[str, bytes]:
+def draw_report(results: Results, options: ReportOptions, remembered: ReportRecord) -> Report:
     fitted, run, drawn = results.fitted, results.run, {}
     if len(fitted) > MAX_SAMPLES:
         raise InputError(
             f"A report holds at most {MAX_SAMPLES:,} samples, not {len(fitted):,}. Use the tables."
         )
-    shares, metadata = (
-        np.array([estimate.proportion for estimate in fitted]),
-        _metadata(results, options.samples),
-    )
-    compared = compared_columns(metadata, options.group_by) if fitted else {}
-    comparisons = [
-        comparison.compare(column, values, shares, run.cell_types) for column, values in compared.items()
-    ]
+    added = _added_columns(results, options.samples, remembered.added)
+    known = {
+        own.sample: run.metadata.get(own.sample, {}) | added.get(own.sample, {}) for own in results.estimates
+    }
+    chosen = named_columns(known, options.group_by if fitted else ()) or remembered.group_by
+    columns = _columns({own.sample: known[own.sample] for own in fitted})
+    metadata = {
+        own.sample: {column: known[own.sample].get(column, "") for column in columns} for own in fitted
+    }
+    comparisons, left_out = _comparisons(results, metadata, chosen)
+    shares = np.array([estimate.proportion for estimate in fitted])
     if fitted:
         drawn["composition"] = charts.composition(
             [estimate.sample for estimate in fitted], shares, run.cell_types
@@ -105,8 +140,6 @@ def report_contents(results: Results, options: ReportOptions) -> dict[str, bytes
     if comparisons:
         rows = ((own.column, *astuple(difference)) for own in comparisons for difference in own.differences)
         contents["comparison.tsv"] = tables.for_spreadsheets(comparison.COLUMNS, rows)
-    return contents | {
-        "report.html": page.render(
-            results, metadata, {name: contents[f"figure_{name}.svg"] for name in drawn}, comparisons
-        )
-    }
+    pictures = {name: contents[f"figure_{name}.svg"] for name in drawn}
+    contents["report.html"] = page.render(results, metadata, pictures, comparisons, left_out)
+    return Report(contents, ReportRecord(chosen, added))

@@ -1,5 +1,6 @@
 """Look after a store: verify it, clean it, and remove samples."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -41,9 +42,12 @@ def _verify_sample(sample: Stored, regions: str) -> None:
 
 def clean(store: Store, older_than: float) -> list[str]:
     """Delete what killed runs left behind. A newer temporary file may belong to a live run."""
-    stale = [path for path in store.leftovers() if time.time() - files.modified(path) >= older_than]
-    for path in stale:
-        files.remove(path)
+    stale = []
+    for path in store.leftovers():
+        with contextlib.suppress(FileNotFoundError):  # a live run has just finished with it
+            if time.time() - files.modified(path) >= older_than:
+                files.remove(path)
+                stale.append(path)
     return stale
 
 
