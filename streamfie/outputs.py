@@ -52,15 +52,16 @@ class Outputs:
             self.refuse_taken(names)
 
     def refuse_taken(self, names: Collection[str]) -> None:
-        paths = [files.join(self.folder, name) for name in self._taken(names)]
-        if inputs := list(filter(self._is_input, paths)):
+        taken = self._taken(names)
+        for path in (files.join(self.folder, name) for name in taken):
+            if self._is_input(path):
+                raise InputError(
+                    f"{path} is an input of this command, and would be replaced. Choose another --out."
+                )
+        if taken:
             raise InputError(
-                f"{inputs[0]} is an input of this command, and would be replaced. Choose another --out."
-            )
-        if paths:
-            raise InputError(
-                f"{some(paths)} would be replaced, but this command did not write it, or it has been changed since. "
-                "Move it away, or choose another --out."
+                f"{self.folder}: {some(taken, 10)} would be replaced, but this command did not write it, or it has "
+                "been changed since. Move it away, or choose another --out."
             )
 
     def _taken(self, names: Collection[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,11 @@ class Regions:
 
     def contig_ids(self, names: Sequence[str]) -> np.ndarray:
         """The number that these regions give each contig name, or -1."""
-        return _contig_ids(self.contigs, names)
+        return np.array([self._numbers.get(contig_key(name), -1) for name in names], np.int64)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {contig_key(name): number for number, name in enumerate(self.contigs)}
 
     def digest(self) -> str:
         keys = [contig_key(name) for name in self.names()]

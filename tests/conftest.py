@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from helpers import Site, tables_of
 from hypothesis import settings
 
 import streamfie
@@ -93,3 +94,20 @@ def both_ways(request, monkeypatch):
     """Small files are scanned whole by default; this also sends them through their index."""
     if request.param == "indexed":
         monkeypatch.setattr("streamfie.readers.scan.WHOLE_SCAN_BYTES", 0)
+
+
+@pytest.fixture
+def site(cohort, tmp_path):
+    return Site(tmp_path / "site", cohort)
+
+
+@pytest.fixture
+def undisturbed(cohort, tmp_path, run):
+    def undisturbed(*numbers, more=""):
+        other = Site(tmp_path / f"undisturbed{len(numbers)}", cohort)
+        other.configure(more)
+        other.receive(*numbers)
+        run("run", other.config)
+        return tables_of(other.out)
+
+    return undisturbed

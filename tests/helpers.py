@@ -3,6 +3,9 @@
 import contextlib
 import csv
 import gzip
+import json
+import os
+import shutil
 import socket
 import subprocess
 import time
@@ -88,3 +91,26 @@ def server(command, is_ready, **how):
             yield
         finally:
             process.kill()
+
+
+class Site:
+    """A folder where samples arrive."""
+
+    def __init__(self, folder, cohort):
+        self.folder, self.cohort, self.config, self.out = folder, cohort, folder / "run.toml", folder / "out"
+        (folder / "in").mkdir(parents=True)
+        self.configure()
+
+    def configure(self, more="", atlas=None):
+        places = (
+            f'watch = "in/*"\nstore = "store"\nout = "out"\natlas = "{atlas or self.cohort / "atlas.tsv"}"\n'
+        )
+        self.config.write_text(f'{places}regions = "{self.cohort / "regions.bed"}"\n{more}')
+
+    def receive(self, *numbers):
+        for path in (path for number in numbers for path in self.cohort.glob(f"reads/sample{number}.*")):
+            os.utime(shutil.copy(path, self.folder / "in"), (0, 0))
+
+    @property
+    def changes(self):
+        return json.loads((self.out / "run.json").read_text())["changes"]

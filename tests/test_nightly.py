@@ -15,46 +15,6 @@ CRASH = [sys.executable, Path(__file__).parent / "crash.py"]
 STREAMFIE = [sys.executable, "-m", "streamfie"]
 
 
-class Site:
-    """A folder where samples arrive."""
-
-    def __init__(self, folder, cohort):
-        self.folder, self.cohort, self.config, self.out = folder, cohort, folder / "run.toml", folder / "out"
-        (folder / "in").mkdir(parents=True)
-        self.configure()
-
-    def configure(self, more="", atlas=None):
-        places = (
-            f'watch = "in/*"\nstore = "store"\nout = "out"\natlas = "{atlas or self.cohort / "atlas.tsv"}"\n'
-        )
-        self.config.write_text(f'{places}regions = "{self.cohort / "regions.bed"}"\n{more}')
-
-    def receive(self, *numbers):
-        for path in (path for number in numbers for path in self.cohort.glob(f"reads/sample{number}.*")):
-            os.utime(shutil.copy(path, self.folder / "in"), (0, 0))
-
-    @property
-    def changes(self):
-        return json.loads((self.out / "run.json").read_text())["changes"]
-
-
-@pytest.fixture
-def site(cohort, tmp_path):
-    return Site(tmp_path / "site", cohort)
-
-
-@pytest.fixture
-def undisturbed(cohort, tmp_path, run):
-    def undisturbed(*numbers, more=""):
-        other = Site(tmp_path / f"undisturbed{len(numbers)}", cohort)
-        other.configure(more)
-        other.receive(*numbers)
-        run("run", other.config)
-        return tables_of(other.out)
-
-    return undisturbed
-
-
 def test_only_what_changed_is_done(site, cohort, run, undisturbed):
     site.receive(1, 2)
     assert (

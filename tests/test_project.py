@@ -136,7 +136,9 @@ def test_every_released_format_opens_whole(folder, tmp_path, run):
     """Each folder was written by that release: see tests/fixtures/*/README.md."""
     old = shutil.copytree(folder, tmp_path / "old")
     atlas, results = streamfie.read_atlas(old / "atlas.parquet"), streamfie.read_results(old / "results")
-    assert atlas.counts and atlas.epistates and atlas.classes and len(atlas.provenance["references"]) == 3
+    assert atlas.counts and atlas.epistates and atlas.classes
+    assert {own["cell_type"] for own in atlas.provenance["references"]} == set(atlas.cell_types)
+    assert bool(atlas.states and atlas.donors) == (folder.name != "version1")
     assert [estimate.status for estimate in results.estimates] == [
         "failed",
         "ok",

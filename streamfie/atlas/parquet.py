@@ -60,17 +60,18 @@ def _nullable(values: np.ndarray) -> list[Any]:
 
 @dataclass(frozen=True)
 class _AtlasFile(Outputs):
-    """An atlas vouches for itself: it names streamfie as its writer, and every page has a checksum."""
+    """An atlas vouches for itself: it holds a fingerprint of its content."""
 
     name: str
 
     def fingerprints(self) -> Mapping[str, str]:
         path = files.join(self.folder, self.name)
         try:
-            read(path)
+            about, atlas = _read(path)
         except InputError:
             return {}
-        return {self.name: fingerprint(path)}
+        is_unchanged = about.get("fingerprint") in (None, atlas.digest())  # format 1 has none
+        return {self.name: fingerprint(path)} if is_unchanged else {}
 
 
 def require_room(path: files.PathLike, inputs: Collection[files.PathLike | None]) -> None:
@@ -107,7 +108,7 @@ def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
     if atlas.states:
         by_marker = atlas.states.fragments.reshape(len(atlas.states.markers), -1)
         parts.append(_part("states", atlas.states.markers, {"fragments": _lists(by_marker)}))
-    about = {
+    about: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "cell_types": atlas.cell_types,
         "coordinates": atlas.coordinates,
@@ -115,6 +116,7 @@ def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
         "provenance": atlas.provenance,
         "donors": atlas.donors and {kind: _nullable(leaks) for kind, leaks in vars(atlas.donors).items()},
     }
+    about["fingerprint"] = _assemble(about, parts).digest()
     schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(about)})
     with (
         files.replacing(files.absolute(path)) as partial,
@@ -125,6 +127,10 @@ def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
 
 
 def read(path: str) -> Atlas:
+    return _read(path)[1]
+
+
+def _read(path: str) -> tuple[dict[str, Any], Atlas]:
     try:
         file = pq.ParquetFile(pa.BufferReader(files.read_bytes(path)), page_checksum_verification=True)
         about = json.loads((file.metadata.metadata or {})[METADATA_KEY])
@@ -132,10 +138,7 @@ def read(path: str) -> Atlas:
             raise InputError(
                 f"{path} has atlas format {about['format_version']}, from a later release. Upgrade streamfie."
             )
-        parts = {
-            table["part"][0].as_py(): table for table in map(file.read_row_group, range(file.num_row_groups))
-        }
-        return _assemble(about, parts)
+        return about, _assemble(about, list(map(file.read_row_group, range(file.num_row_groups))))
     except (OSError, KeyError, ValueError) as error:
         raise InputError(
             f"{path} is not a streamfie atlas, or is damaged ({error!r}). Copy or build it again."
@@ -150,7 +153,8 @@ def _matrix(table: pa.Table, name: str) -> np.ndarray:
     return _flat(table, name).reshape(len(table), -1)
 
 
-def _assemble(about: dict[str, Any], parts: dict[str, pa.Table]) -> Atlas:
+def _assemble(about: dict[str, Any], tables: list[pa.Table]) -> Atlas:
+    parts = {table["part"][0].as_py(): table for table in tables if len(table)}
     counts = states = classes = None
     if table := parts.get("counts"):
         counts = Counts(regions_from_arrow(table), _matrix(table, "methylated"), _matrix(table, "depth"))

@@ -107,7 +107,7 @@ class DaskWorkers(Workers):
         while True:
             asked = {worker.address for worker in self.health.usable}
             call = functools.partial(self.client.run, function, workers=list(asked), on_error="ignore")
-            answers = in_background(call if asked else dict)
+            answers: futures.Future[dict[str, Any]] = in_background(call if asked else dict)
             while asked.isdisjoint(self.health.faults):
                 if futures.wait([answers], POLL_SECONDS).done:
                     return dict(self.health.wait_for(answers))
@@ -142,14 +142,16 @@ class DaskWorkers(Workers):
         finished: queue.SimpleQueue[Handle] = queue.SimpleQueue()
         for handle in handles:
             handle.add_done_callback(finished.put)
+        self.health.note_progress()
         for _ in handles:
-            self.health.note_progress()
             while True:
                 try:
                     handle = finished.get(timeout=POLL_SECONDS)
                     break
                 except queue.Empty:
                     self.health.check()
+            if handle.status == "finished":
+                self.health.note_progress()
             yield handle
 
     def _fetch(self, handles: list[Handle]) -> list[Any]:

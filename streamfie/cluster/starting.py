@@ -10,13 +10,17 @@ from typing import Any
 
 from streamfie.errors import ClusterError
 from streamfie.options import Compute, Slurm
+from streamfie.progress import log
 
 LOOPBACK = "127.0.0.1"
 
 
 def new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
     from distributed import Client, LocalCluster
+    from distributed.utils import silence_logging_cmgr
 
+    if not log.isEnabledFor(logging.DEBUG):  # streamfie says in one line what went wrong
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
     if compute.slurm:
         return stack.enter_context(
             Client(_slurm_cluster(compute, compute.slurm, stack), set_as_default=False)

@@ -1,6 +1,7 @@
 """Stream the records near the regions: through the index if there is one, else the whole file."""
 
 import contextlib
+import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from streamfie.regions import Regions, pack
 from streamfie.remote import ReadAhead
 
 MAX_RECORD_BYTES = 1 << 24
-MAX_CONTIGS = 200_000
+MANY_CONTIGS, MAX_CONTIGS = 1000, 200_000
 BATCH_BYTES = 1 << 21
 BATCH_RECORDS = 1 << 15
 # Below this size, reading everything is about as quick as seeking, and checks every block.
@@ -235,14 +236,7 @@ class Scan:
                 self.state,
             )
             if status == select.NEW_CONTIG:
-                name, tab, _ = self._unread().partition(b"\t")
-                if not tab:
-                    raise self._malformed()
-                self.contigs.add([name.decode(errors="surrogateescape")])
-                if len(self.contigs.numbers) > MAX_CONTIGS:
-                    raise InputError(
-                        f"{self.path}: over {MAX_CONTIGS:,} contigs. Check that column 1 is the contig."
-                    )
+                self._add_contigs()
             elif status == select.MALFORMED:
                 raise self._malformed()
             elif status != select.FULL:
@@ -251,6 +245,18 @@ class Scan:
                 yield from self._flush()
             else:
                 self.out = np.empty(2 * len(self.out), np.uint8)
+
+    def _add_contigs(self) -> None:
+        """That of the next line. Where there are many, those of all the lines at hand: one by one is slow."""
+        unread = self.buffer[self.state[AT] : self.state[FILLED]].tobytes()
+        lines = re.finditer(rb"^(?!#)([^\t\n]+)\t.*\n", unread, re.MULTILINE)
+        taken = lines if len(self.contigs.numbers) > MANY_CONTIGS else [next(lines)]
+        self.contigs.add([line[1].decode(errors="surrogateescape") for line in taken])
+        self._require_few(len(self.contigs.numbers))
+
+    def _require_few(self, contigs: int) -> None:
+        if contigs > MAX_CONTIGS:
+            raise InputError(f"{self.path}: over {MAX_CONTIGS:,} contigs. Check that column 1 is the contig.")
 
     def _flush(self) -> Iterator[Records]:
         rows = self.rows[: self.state[select.ROWS]]
@@ -322,6 +328,7 @@ class Scan:
         return line_error(self.path, line, self._unread().partition(b"\n")[0], fault)
 
     def _indexed_contigs(self, index: Index) -> list[int]:
+        self._require_few(len(index.contigs))
         return self.contigs.add([index.names[number] for number in index.contigs])
 
     def _is_past_records(self, rest: bytes) -> bool:

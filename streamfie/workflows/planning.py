@@ -119,8 +119,8 @@ def _would_replace(sample: Sample, probes: list[str], entry: Entry) -> str:
     """Why these files must not take the place of a stored sample of their name, or ''."""
     assert entry.stored is not None
     record, receipt = entry.record, entry.stored.receipt
-    if sample.sheet and record.sheet in (redacted(sample.sheet), UNKNOWN_SHEET):
-        return ""  # its own sheet was edited
+    if sample.sheet and record.sheet in (redacted(sample.sheet), "", UNKNOWN_SHEET):
+        return ""  # a sheet is asked for on purpose, unless another sheet has the name
     paths = record.paths if len(record.paths) == len(receipt.paths) else receipt.paths
     stored_probes = receipt.probes or [files.probe(path) if files.exists(path) else "" for path in paths]
     is_rewritten = [path in sample.paths and not record.is_archived for path in paths]
@@ -137,6 +137,6 @@ def _would_replace(sample: Sample, probes: list[str], entry: Entry) -> str:
         return ""
     return (
         f"{some(sample.paths)} gives the sample name {sample.name!r}, which the store has from another file "
-        f"({some(lost)}). To keep both, rename the new one, or name it in a sheet (--samples). To replace the "
+        f"({some(lost)}). To keep both, rename the new one, or give it another name in a sheet. To replace the "
         "stored one, first delete it with `streamfie store remove`."
     )
