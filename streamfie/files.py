@@ -241,9 +241,7 @@ def replacing(path: str) -> Iterator[str]:
             os.fsync(file.fileno())
         os.replace(partial, path)
     except OSError as error:
-        raise OSError(
-            f"{path}: cannot write the file ({error.strerror or error}). Check the space and permissions."
-        ) from error
+        raise _cannot_write(path, error) from error
     finally:
         remove(partial)
 
@@ -251,6 +249,24 @@ def replacing(path: str) -> Iterator[str]:
 def write_bytes(path: str, data: bytes) -> None:
     with replacing(path) as partial:
         Path(partial).write_bytes(data)
+
+
+def touch(path: str) -> None:
+    """Make an empty file, with no temporary one that a kill could leave."""
+    if is_remote(path):
+        write_bytes(path, b"")
+        return
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        Path(path).touch()
+    except OSError as error:
+        raise _cannot_write(os.path.dirname(path), error) from error
+
+
+def _cannot_write(path: str, error: OSError) -> OSError:
+    return OSError(
+        f"{path}: cannot write there ({error.strerror or error}). Check the space and permissions."
+    )
 
 
 def json_bytes(value: Any) -> bytes:

@@ -63,7 +63,7 @@ def locked(folder: str) -> Iterator[None]:
     """Write a ticket, and go ahead if it is the only one. Of two that meet, both step back and try again."""
     ticket = _owned(folder, LOCK)
     for _ in _attempts(folder):
-        files.write_bytes(ticket, b"")
+        files.touch(ticket)
         try:
             now = files.modified(ticket)  # by the storage's own clock
             for other in _named(folder, LOCK):

@@ -69,7 +69,7 @@ def _is_passing_link(path: str) -> bool:
 
 def _has_links(stage: Path) -> bool:
     """Object-store mounts and some network shares have none."""
-    files.write_bytes(str(stage / "probe"), b"")
+    files.touch(str(stage / "probe"))
     try:
         _link(stage / "current", "old", stage)
         os.link(stage / "probe", stage / "linked")

@@ -9,7 +9,7 @@ from typing import Any
 
 from streamfie import exports, files, tables
 from streamfie.atlas import export
-from streamfie.errors import InputError, redacted
+from streamfie.errors import InputError
 from streamfie.outputs import Outputs, fingerprint
 from streamfie.publish import publishing, read_present, replace_together
 from streamfie.results import (
@@ -83,7 +83,7 @@ class ResultsFolder(Outputs):
         contents = _tables_of(results)
         written = {name: fingerprint(content) for name, content in contents.items()}
         run = replace(results.run, tables=written, format_version=FORMAT_VERSION)
-        contents[RUN] = files.json_bytes(asdict(replace(run, inputs=redacted(run.inputs))))
+        contents[RUN] = files.json_bytes(asdict(run))
         with publishing(self.folder):
             last_check()
             last = self.remembered()

@@ -13,6 +13,7 @@ from helpers import epiread, indexed, lines, proportions, stored, table, tables_
 
 import streamfie
 import streamfie.readers.scan
+from streamfie.readers.sheet import read_sheet
 from streamfie.store import Store
 
 
@@ -137,6 +138,14 @@ def test_lanes_may_differ_in_what_describes_them(ingest, place, tmp_path, column
     rows = [("s", place(n, f"{n}.epiread.gz"), n, "p1" * (n == 2)) for n in (1, 2)]
     ingest("--samples", write(tmp_path / "sheet.tsv", rows, ["sample", "path", column, "patient"]))
     assert Store.open(tmp_path / "store").entries()["s"].record.metadata == {column: "1; 2", "patient": "p1"}
+
+
+@pytest.mark.parametrize("again", ["ZOË", "Zoe\u0308", "n/a"])
+def test_lanes_may_spell_a_value_differently(tmp_path, again):
+    sheet = write(
+        tmp_path / "sheet.tsv", [("s", "a", "Zoë"), ("s", "b", again)], ["sample", "path", "patient"]
+    )
+    assert read_sheet(str(sheet))[0].metadata == {"patient": "Zoë"}
 
 
 @pytest.mark.parametrize("duplicate", [shutil.copy, os.link, os.symlink])

@@ -68,6 +68,10 @@ def test_http_with_faults_and_credentials(cohort, web, tmp_path, run, both_ways)
         tmp_path / "out",
         status=3,
     ).err
+    places = f'watch = "{cohort}/reads/sample1.*"\nstore = "night/store"\nout = "night/out"\n'
+    (tmp_path / "run.toml").write_text(f'{places}atlas = "{address}/atlas.tsv?key={SECRET}"')
+    said += run("run", tmp_path / "run.toml").err
+    (tmp_path / "run.toml").unlink()
     assert SECRET not in said and not any(
         SECRET.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()
     )
@@ -156,8 +160,18 @@ def test_a_cohort_on_s3(cohort, bucket, tmp_path, run, monkeypatch, both_ways):
     ]
 
     # A run that died while copying its tables out leaves the committed ones readable.
+    with monkeypatch.context() as killed:
+        killed.setattr("streamfie.publish._settle", lambda _: None)
+        run(
+            "fit",
+            *(f"--{key}=s3://cohort/{keys[key]}" for key in ("store", "atlas", "out")),
+            "--model",
+            "nnls",
+        )
     upload(cohort / "samples.tsv", "out/samples.tsv")
-    assert len(streamfie.read_results("s3://cohort/out").fitted) == 2
+    assert streamfie.read_results("s3://cohort/out").run.model == "nnls"
+    run("run", tmp_path / "run.toml")
+    assert not [name for name in streamfie.files.list_folder("s3://cohort/out") if name.startswith(".")]
     run("store", "remove", "s3://cohort/store", "sample2")
     assert len(streamfie.fit(store="s3://cohort/store", atlas=cohort / "atlas.tsv").estimates) == 1
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong" + SECRET)

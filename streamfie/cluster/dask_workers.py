@@ -3,6 +3,7 @@
 import functools
 import queue
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -67,8 +68,8 @@ def _same(value: Any) -> Any:
 class DaskWorkers(Workers):
     def __init__(self, compute: Compute, client: Any) -> None:
         self.client = client
-        self.keys: set[Any] = set()
-        self.health = Health(client, compute.slurm.wait if compute.slurm else compute.wait, self.keys)
+        self.prefix = f"streamfie-{uuid.uuid4().hex[:8]}"
+        self.health = Health(client, compute.slurm.wait if compute.slurm else compute.wait, self.prefix)
         self.health.check()
         while not self.health.usable:
             time.sleep(POLL_SECONDS / 2)
@@ -131,11 +132,10 @@ class DaskWorkers(Workers):
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                handles = self.client.map(_Task(function), *hidden, pure=False, **placing)
+                handles = self.client.map(_Task(function), *hidden, key=self.prefix, pure=False, **placing)
         except Exception:
             self.health.check()  # the scheduler may have gone
             raise
-        self.keys.update(handle.key for handle in handles)
         return list(handles)
 
     def _as_finished(self, handles: list[Handle]) -> Iterator[Handle]:
@@ -179,7 +179,6 @@ class DaskWorkers(Workers):
     ) -> Iterator[tuple[Item, Any]]:
         left = dict(enumerate(items))
         while left:
-            self.keys.clear()
             columns = [[self.share(value)] * len(left) for value in shared]
             handles = self.start(functools.partial(guarded, function), list(left.values()), *columns)
             numbers = {handle.key: number for handle, number in zip(handles, left, strict=True)}

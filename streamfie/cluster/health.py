@@ -29,7 +29,7 @@ class WorkerState:
     memory_limit: int  # 0 for none
     is_paused: bool
     silence: float  # seconds since it last reported
-    keys: frozenset[Any]  # of the tasks and results that it holds
+    holds_our_work: bool  # looked up only for a worker that is paused or silent
 
 
 def in_background(call: Callable[[], Value]) -> "futures.Future[Value]":
@@ -47,9 +47,9 @@ def in_background(call: Callable[[], Value]) -> "futures.Future[Value]":
 
 
 class Health:
-    def __init__(self, client: Any, patience: float, keys: set[Any]) -> None:
-        """keys: those of this run's tasks, kept up to date by the caller."""
-        self.client, self.patience, self.keys = client, patience, keys
+    def __init__(self, client: Any, patience: float, prefix: str) -> None:
+        """prefix: of the keys of this run's tasks."""
+        self.client, self.patience, self.prefix = client, patience, prefix
         self.workers: list[WorkerState] = []
         self.faults: dict[str, str] = {}  # by address
         self.shunned: set[str] = set()
@@ -86,27 +86,25 @@ class Health:
         for worker in self.workers:
             since = self.faulty_since.get(worker.address, now)
             is_stuck = max(now - since, worker.silence * (worker.address in self.faults)) >= self.patience
-            if (
-                self.usable
-                and is_stuck
-                and worker.address in self.faults
-                and not self.keys.isdisjoint(worker.keys)
-            ):
+            if self.usable and is_stuck and worker.address in self.faults and worker.holds_our_work:
                 self.shunned.add(worker.address)
                 raise StuckWorkerError(f"The Dask worker {worker.address} {self.faults[worker.address]}")
         if self.deaths >= 2 * max(len(self.workers), 1) and now - self.last_progress >= self.patience:
             raise TaskKillsWorkersError("workers keep dying, and finish no task. Give them more memory.")
 
     def _look(self) -> None:
+        prefix, least_silence = self.prefix, LEAST_SILENCE
+
         def states(dask_scheduler: Any) -> list[tuple[Any, ...]]:  # local, so that it is sent whole
-            return [
-                (
-                    *(address, worker.nthreads, worker.memory_limit or 0, worker.status.name == "paused"),
-                    time.time() - worker.last_seen,
-                    frozenset(task.key for task in (*worker.processing, *worker.has_what)),
+            found = []
+            for address, worker in dask_scheduler.workers.items():
+                is_paused, silence = worker.status.name == "paused", time.time() - worker.last_seen
+                tasks = (*worker.processing, *worker.has_what) if is_paused or silence > least_silence else ()
+                holds_our_work = any(str(task.key).startswith(prefix) for task in tasks)
+                found.append(
+                    (address, worker.nthreads, worker.memory_limit or 0, is_paused, silence, holds_our_work)
                 )
-                for address, worker in dask_scheduler.workers.items()
-            ]
+            return found
 
         if self.client.status != "running":
             raise ClusterError(SCHEDULER_GONE)

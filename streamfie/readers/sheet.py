@@ -1,6 +1,7 @@
 """Which files make up which sample: from a sample sheet, or from the files' names."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,7 @@ _SUFFIXES = re.compile(
 _DESCRIBES_LANES = re.compile(
     r"(?<![a-z])(lanes?|runs?|flow[ _.-]?cells?|read[ _.-]?group|library|barcode|files?|fastq|md5(sum)?|checksum)(?![a-z])"
 )
+_NO_VALUE = {"", "na", "n/a", "nan"}
 
 
 @dataclass(frozen=True)
@@ -128,11 +130,16 @@ def _listed(path: str, required: Sequence[str]) -> list[Sample]:
     return list(samples.values())
 
 
+def _plain(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold()
+
+
 def _disagreement(name: str, known: Mapping[str, str], cells: Mapping[str, str]) -> str:
     """Why a further row cannot be a lane of this sample, or ''."""
     for column, value in cells.items():
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()
-        if value and known.get(column, "") not in ("", value) and not _DESCRIBES_LANES.search(words):
+        values = {_plain(value), _plain(known.get(column, ""))} - _NO_VALUE
+        if len(values) > 1 and not _DESCRIBES_LANES.search(words):
             return (
                 f"{name!r} needs one {column}, the same on all its rows, and has {known[column]!r} and {value!r}. "
                 f"If these are two samples, rename one. If they are lanes, call the column 'lane {column}'."
@@ -144,8 +151,10 @@ def _joined(known: Mapping[str, str], cells: Mapping[str, str]) -> dict[str, str
     joined = dict(known)
     for column, value in cells.items():
         before = joined.get(column, "")
-        is_new = value and f"; {value}; " not in f"; {before}; "
-        joined[column] = "; ".join(filter(None, (before, value))) if is_new else before
+        if _plain(before) in _NO_VALUE:
+            joined[column] = value or before
+        elif _plain(value) not in _NO_VALUE and f"; {_plain(value)}; " not in f"; {_plain(before)}; ":
+            joined[column] = f"{before}; {value}"
     return joined
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from streamfie import cluster, files, models
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
-from streamfie.errors import InputError, describe, some
+from streamfie.errors import InputError, describe, redacted, some
 from streamfie.fragments import READS, REGION_COUNTS
 from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions
@@ -187,7 +187,7 @@ def fit_store(
         parameters=asdict(options),
         seed=options.seed,
         cell_types=cell_types,
-        inputs=inputs,
+        inputs=redacted(inputs),
         samples=samples,
         regions=_matches(first, atlas, regions) if first else {},
         timings={"fit": round(time.monotonic() - began, 3)},
