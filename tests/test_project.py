@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
@@ -64,6 +65,11 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, need_program):
     need_program("uv")
     subprocess.run(["uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = [
+            name for name in archive.namelist() if ".dist-info/" not in name and not name.endswith(".py")
+        ]
+    assert {Path(name).name for name in shipped} == {"py.typed", "report.html", "report.css", "report.js"}
     command = [
         "uv",
         "tool",
