@@ -17,11 +17,11 @@ from inputs import write_formats
 from timing import STREAMFIE, fresh, in_parallel, sheet_of, simulated, streamfie, timed
 
 import streamfie as api
-from streamfie import bgzf
+from streamfie.api import upkeep
 from streamfie.atlas.summary import overview
+from streamfie.io import bgzf
 from streamfie.models import MODELS
 from streamfie.store import Store
-from streamfie.workflows import upkeep
 
 SIZES = (1, 10, 100)
 SAMPLES = 4

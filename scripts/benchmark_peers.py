@@ -15,7 +15,9 @@ from inputs import write_formats
 from threadpoolctl import threadpool_limits
 from timing import SHARED, fresh, in_parallel, sheet_of, simulated, streamfie, timed
 
-from streamfie import Compute, SimulationOptions, cluster, tables
+from streamfie import Compute, SimulationOptions
+from streamfie.engine import cluster
+from streamfie.io import tables
 
 LOYFER = SHARED / "loyfer_odd"
 COHORT = ("--samples", 4, "--cell-types", 31, "--markers", 7500, "--depth", 30.8, "--atlas-depth", 60)

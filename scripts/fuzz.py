@@ -19,12 +19,13 @@ from pathlib import Path
 import numpy as np
 import pysam
 
-from streamfie import InputError, ReadOptions, bgzf
+from streamfie import InputError, ReadOptions
+from streamfie.io import bgzf
+from streamfie.io.region_tables import parse_typed
 from streamfie.readers import scan
 from streamfie.readers.pieces import collapse
 from streamfie.readers.sample import read_sample
 from streamfie.readers.sheet import Sample
-from streamfie.regions import parse_typed
 
 GENOME = "ATTACGTTGA" * 30
 TEXTS = {

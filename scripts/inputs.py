@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pysam
 
-from streamfie import bgzf
-from streamfie.atlas import export
-from streamfie.fragments import METHYLATED, MISSING, UNMETHYLATED, Fragments
-from streamfie.regions import LOW_BITS
+from streamfie.atlas.formats import export
+from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED, Fragments
+from streamfie.core.ragged import LOW_BITS
+from streamfie.io import bgzf
 from streamfie.simulation.world import World
 
 READ = 100

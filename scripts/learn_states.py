@@ -7,10 +7,10 @@ import numpy as np
 from timing import SHARED
 
 from streamfie import ReadOptions, read_atlas
-from streamfie.fragments import UNMETHYLATED
+from streamfie.api.arrays import as_stored
+from streamfie.core.fragments import UNMETHYLATED
 from streamfie.models.states import STATES, shares_of_shapes
 from streamfie.simulation.mixing import labelled_pools
-from streamfie.workflows.arrays import as_stored
 
 # The U fractions at which the curve has a row.
 KNOTS = [0, 0.02, 0.1, 0.3, 0.6, 1]

@@ -10,13 +10,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from streamfie import FitOptions, SimulationOptions
+from streamfie.api.arrays import as_stored, fit_stored
+from streamfie.api.evaluate import rmse
 from streamfie.atlas import Classes, Epistates
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.ragged import LOW_BITS, offsets_of
 from streamfie.models.uxm import class_counts
-from streamfie.regions import LOW_BITS, offsets_of
 from streamfie.simulation.world import World
-from streamfie.workflows.arrays import as_stored, fit_stored
-from streamfie.workflows.evaluate import rmse
 
 MODELS = ("celfie-ish", "reatlas", "epistate", "celfie", "sum-celfie", "uxm")
 REPEATS = 20

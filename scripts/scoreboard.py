@@ -17,11 +17,11 @@ from scipy.optimize import nnls
 
 import streamfie
 from streamfie import models
-from streamfie.fragments import READS
+from streamfie.api.evaluate import rmse
+from streamfie.core.fragments import READS
 from streamfie.models import states
 from streamfie.models.uxm import class_counts
 from streamfie.store import Store
-from streamfie.workflows.evaluate import rmse
 
 DEFAULT = "default"
 PUBLISHED = (

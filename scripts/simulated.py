@@ -9,16 +9,17 @@ from dataclasses import replace
 import numpy as np
 from scoreboard import show
 
-from streamfie import BuildOptions, Compute, FitOptions, SimulationOptions, cluster
-from streamfie.fragments import Fragments
+from streamfie import BuildOptions, Compute, FitOptions, SimulationOptions
+from streamfie.api.arrays import as_stored, fit_stored
+from streamfie.api.build import atlas_from
+from streamfie.api.evaluate import rmse
+from streamfie.core.fragments import Fragments
+from streamfie.core.regions import POSITIONS
+from streamfie.engine import cluster
+from streamfie.engine.donor_samples import References
 from streamfie.options import MIXTURES
-from streamfie.regions import POSITIONS
 from streamfie.simulation.world import World, draw_proportions
 from streamfie.store.memory import MemoryStore
-from streamfie.workflows.arrays import as_stored, fit_stored
-from streamfie.workflows.build import atlas_from
-from streamfie.workflows.evaluate import rmse
-from streamfie.workflows.references import References
 
 USUAL = SimulationOptions(cell_types=16, markers=1600, depth=30, atlas_depth=90)
 WORLDS = {

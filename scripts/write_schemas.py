@@ -6,10 +6,10 @@ import types
 import typing
 from pathlib import Path
 
-from streamfie.atlas import parquet
+from streamfie.atlas.formats import parquet
 from streamfie.options import Config
-from streamfie.results import RunRecord
-from streamfie.results_folder import ReportRecord
+from streamfie.results.folder import ReportRecord
+from streamfie.results.tables import RunRecord
 from streamfie.store import schema
 
 FOLDER = Path(__file__).parent.parent / "schemas"

@@ -22,42 +22,42 @@ from streamfie.options import (
 from streamfie.version import __version__
 
 if TYPE_CHECKING:
+    from streamfie.api.arrays import fit_arrays
+    from streamfie.api.atlases import convert_atlas, export_atlas, import_atlas
+    from streamfie.api.build import build_atlas
+    from streamfie.api.evaluate import evaluate
+    from streamfie.api.fit import fit
+    from streamfie.api.ingest import ingest
+    from streamfie.api.inspection import origin, residuals
+    from streamfie.api.markers import select_markers
+    from streamfie.api.mix import mix
+    from streamfie.api.nightly import run
+    from streamfie.api.report import report
+    from streamfie.api.simulate import simulate
     from streamfie.atlas import Atlas
     from streamfie.atlas.editing import add_cell_types, merge_cell_types, subset_atlas
+    from streamfie.atlas.formats.parquet import write_atlas
     from streamfie.atlas.loading import read_atlas
-    from streamfie.atlas.parquet import write_atlas
-    from streamfie.results import Results, read_results
-    from streamfie.workflows.arrays import fit_arrays
-    from streamfie.workflows.atlases import convert_atlas, export_atlas, import_atlas
-    from streamfie.workflows.build import build_atlas
-    from streamfie.workflows.evaluate import evaluate
-    from streamfie.workflows.fit import fit
-    from streamfie.workflows.ingest import ingest
-    from streamfie.workflows.inspection import origin, residuals
-    from streamfie.workflows.markers import select_markers
-    from streamfie.workflows.mix import mix
-    from streamfie.workflows.nightly import run
-    from streamfie.workflows.report import report
-    from streamfie.workflows.simulate import simulate
+    from streamfie.results.tables import Results, read_results
 
 _HOMES = {
     "atlas": ("Atlas",),
     "atlas.editing": ("add_cell_types", "merge_cell_types", "subset_atlas"),
     "atlas.loading": ("read_atlas",),
-    "atlas.parquet": ("write_atlas",),
-    "results": ("Results", "read_results"),
-    "workflows.arrays": ("fit_arrays",),
-    "workflows.atlases": ("convert_atlas", "export_atlas", "import_atlas"),
-    "workflows.build": ("build_atlas",),
-    "workflows.evaluate": ("evaluate",),
-    "workflows.fit": ("fit",),
-    "workflows.ingest": ("ingest",),
-    "workflows.inspection": ("origin", "residuals"),
-    "workflows.markers": ("select_markers",),
-    "workflows.mix": ("mix",),
-    "workflows.nightly": ("run",),
-    "workflows.report": ("report",),
-    "workflows.simulate": ("simulate",),
+    "atlas.formats.parquet": ("write_atlas",),
+    "results.tables": ("Results", "read_results"),
+    "api.arrays": ("fit_arrays",),
+    "api.atlases": ("convert_atlas", "export_atlas", "import_atlas"),
+    "api.build": ("build_atlas",),
+    "api.evaluate": ("evaluate",),
+    "api.fit": ("fit",),
+    "api.ingest": ("ingest",),
+    "api.inspection": ("origin", "residuals"),
+    "api.markers": ("select_markers",),
+    "api.mix": ("mix",),
+    "api.nightly": ("run",),
+    "api.report": ("report",),
+    "api.simulate": ("simulate",),
 }
 
 

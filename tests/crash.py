@@ -6,7 +6,7 @@ import signal
 import sys
 
 from streamfie import cli
-from streamfie.workflows import checkpoint
+from streamfie.engine import checkpoint
 
 steps, fatal = itertools.count(1), int(sys.argv[1])
 checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.ROUNDS_BETWEEN_GATHERS = 0, 5

@@ -7,7 +7,7 @@ import pysam
 import pytest
 from helpers import stored, write
 
-from streamfie import bgzf
+from streamfie.io import bgzf
 
 LENGTH = 120_000
 GENOME = "".join(random.Random(0).choices("ACGT", k=LENGTH))

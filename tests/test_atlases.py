@@ -89,7 +89,7 @@ def test_states_are_recovered_and_the_default_lambda_is_unbiased(tmp_path):
 
 
 def test_the_build_does_not_depend_on_its_blocks(world, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamfie.workflows.references.BYTES_PER_SITE", 100_000)
+    monkeypatch.setattr("streamfie.engine.donor_samples.BYTES_PER_SITE", 100_000)
     again = streamfie.build_atlas(
         samples=world / "references.tsv", regions=world / "regions.bed", out=tmp_path / "a"
     )
@@ -197,8 +197,8 @@ def test_two_types_with_one_donor_each_on_a_panel(world, tmp_path, run, method):
 
 @pytest.mark.parametrize("chunk", [1 << 24, 1])
 def test_blocks_and_groups_from_a_matrix(tmp_path, run, monkeypatch, chunk):
-    monkeypatch.setattr("streamfie.tables.CHUNK_BYTES", chunk)
-    monkeypatch.setattr("streamfie.bgzf.STREAM_BYTES", 500)
+    monkeypatch.setattr("streamfie.io.tables.CHUNK_BYTES", chunk)
+    monkeypatch.setattr("streamfie.io.bgzf.STREAM_BYTES", 500)
     rates = np.full((3000, 3), 18)
     rates[100:109, 0], rates[1500:1520, 1:], rates[2000:2002, 0], rates[2990:, 1] = 2, 0, 0, 0
     rows = [
@@ -224,8 +224,8 @@ def test_blocks_and_groups_from_a_matrix(tmp_path, run, monkeypatch, chunk):
 
 @pytest.mark.parametrize("chunk", [1 << 24, 1 << 16])
 def test_tims_are_celfies(shared, tmp_path, run, monkeypatch, chunk):
-    monkeypatch.setattr("streamfie.tables.CHUNK_BYTES", chunk)
-    monkeypatch.setattr("streamfie.bgzf.STREAM_BYTES", 1 << 14)
+    monkeypatch.setattr("streamfie.io.tables.CHUNK_BYTES", chunk)
+    monkeypatch.setattr("streamfie.io.bgzf.STREAM_BYTES", 1 << 14)
     folder = shared / "restricted/celfie"
     run("atlas", "markers", "--matrix", folder / "tim_input.txt.gz", "--method", "tim", "--out", tmp_path)
     ours = {(m["chr"], m["site"], m["target"]): float(m["score"]) for m in table(tmp_path / "markers.tsv")}

@@ -9,9 +9,8 @@ from distributed import Client, LocalCluster, Security
 from helpers import tables_of
 
 import streamfie
-from streamfie import cluster
+from streamfie.engine import cluster, tiles
 from streamfie.models.solver import Ascent
-from streamfie.workflows import tiles
 
 LOOPBACK = {
     "host": "127.0.0.1",

@@ -13,13 +13,13 @@ from simulated import built_atlas, cohort, column, covers, draw, fit
 
 import streamfie
 from streamfie import SimulationOptions
+from streamfie.api.arrays import as_stored, fit_stored
+from streamfie.api.evaluate import rmse
 from streamfie.atlas.summary import typical_of
-from streamfie.fragments import METHYLATED, UNMETHYLATED, Fragments
+from streamfie.core.fragments import METHYLATED, UNMETHYLATED, Fragments
 from streamfie.models import states
 from streamfie.models.profiles import Profiles
 from streamfie.simulation.world import World
-from streamfie.workflows.arrays import as_stored, fit_stored
-from streamfie.workflows.evaluate import rmse
 
 OPTIONS = SimulationOptions(cell_types=8, markers=640, depth=20, correlation=1, donor_variation=0.2)
 WORLD = World(OPTIONS)
@@ -273,7 +273,7 @@ def test_flags_and_limits_use_every_row_group(atlas, random, monkeypatch, memory
     rows = {"panel": draw(WORLD, UNEVEN, random)}
     usual = fit_stored(rows, atlas, streamfie.FitOptions()).estimates[0]
     monkeypatch.setattr("streamfie.store.parquet.ROW_GROUP_ROWS", 20)
-    monkeypatch.setattr("streamfie.workflows.tiles.RESIDENT_SHARE", 1e-3)
+    monkeypatch.setattr("streamfie.engine.tiles.RESIDENT_SHARE", 1e-3)
     cut_up = fit_stored(rows, atlas, streamfie.FitOptions(), streamfie.Compute(memory=memory)).estimates[0]
     assert cut_up.flags == usual.flags == ""
     assert cut_up.detection_limit == pytest.approx(usual.detection_limit, rel=1e-3)

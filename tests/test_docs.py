@@ -12,8 +12,8 @@ import pytest
 from helpers import proportions, write
 
 import streamfie
+from streamfie.api.config import read_config
 from streamfie.cli import cli
-from streamfie.config import read_config
 from streamfie.models import MODELS
 from streamfie.readers import FORMATS
 

@@ -8,8 +8,7 @@ from distributed import Client, LocalCluster
 from helpers import tables_of
 
 import streamfie
-from streamfie import cluster
-from streamfie.workflows import tiles
+from streamfie.engine import cluster, tiles
 
 
 @pytest.fixture(scope="module")

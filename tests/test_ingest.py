@@ -8,7 +8,7 @@ import pytest
 from helpers import epiread, indexed, lines, stored, table, write
 
 import streamfie
-from streamfie import bgzf
+from streamfie.io import bgzf
 from streamfie.store import Store
 
 

@@ -9,12 +9,12 @@ from simulated import built_atlas, cohort, column, covers, draw, fit
 
 import streamfie
 from streamfie import SimulationOptions
+from streamfie.engine.donor_errors import _leaks
+from streamfie.engine.outcome import Estimate
 from streamfie.models.base import Influence
-from streamfie.models.intervals import Optimum, intervals, likeness_of
-from streamfie.results import Estimate
+from streamfie.quality.diagnostics import Markers
+from streamfie.quality.intervals import Optimum, intervals, likeness_of
 from streamfie.simulation.world import World
-from streamfie.workflows.diagnostics import Markers
-from streamfie.workflows.donors import _leaks
 
 Z, Z_POWER = 1.959964, 1.644854
 
@@ -156,9 +156,9 @@ def test_without_donors_misfit_takes_their_place(atlas, monkeypatch, model, unse
         draw(World(replace(OPTIONS, depth=20)), np.array([0.6, 0.3, 0.1, 0, 0, 0]), np.random.default_rng(4))
     ]
     found = []
-    monkeypatch.setattr("streamfie.workflows.diagnostics.Markers.relative_misfit", lambda *_: 0.001)
+    monkeypatch.setattr("streamfie.quality.diagnostics.Markers.relative_misfit", lambda *_: 0.001)
     monkeypatch.setattr(
-        "streamfie.workflows.estimate.intervals", lambda *given: found.append(given) or intervals(*given)
+        "streamfie.engine.estimate.intervals", lambda *given: found.append(given) or intervals(*given)
     )
     fit(mixed, replace(atlas, donors=None), model=model)
     # These types are about equally far apart.

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 
 from streamfie import FitOptions
+from streamfie.api.arrays import as_stored, fit_stored
 from streamfie.atlas import Atlas, Classes, Counts, Epistates
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.regions import Regions
 from streamfie.kernels.rates import weighted_logs
 from streamfie.models.solver import bounded_maximum
-from streamfie.regions import Regions
-from streamfie.workflows.arrays import as_stored, fit_stored
 
 REGIONS, CPGS, TYPES = 14, 7, 4
 seeds = st.integers(0, 10**6)

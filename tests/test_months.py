@@ -24,7 +24,7 @@ from hypothesis.stateful import (
 
 import streamfie
 from streamfie import cli
-from streamfie.results_folder import Report, ReportRecord
+from streamfie.results.folder import Report, ReportRecord
 from streamfie.store import Store
 
 N_FILES = 12
@@ -220,7 +220,7 @@ def test_a_labs_months(source, monkeypatch):
             {"report.html": " ".join(own.sample for own in results.fitted).encode()}, ReportRecord()
         )
 
-    monkeypatch.setattr("streamfie.workflows.nightly.draw_report", list_samples)
+    monkeypatch.setattr("streamfie.api.nightly.draw_report", list_samples)
     how = settings(
         max_examples=8,
         stateful_step_count=14,

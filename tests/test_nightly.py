@@ -47,11 +47,11 @@ def test_only_what_changed_is_done(site, cohort, run, undisturbed):
     assert set(site.changes["fitted"].values()) == {"atlas changed"}
 
 
-@pytest.mark.parametrize("module", ["planning", "fit"])
+@pytest.mark.parametrize("module", ["engine.planning", "api.fit"])
 def test_a_release_that_changes_results_redoes_them(site, run, monkeypatch, module):
     site.receive(1)
     run("run", site.config)
-    monkeypatch.setattr(f"streamfie.workflows.{module}.REVISION", -1)
+    monkeypatch.setattr(f"streamfie.{module}.REVISION", -1)
     assert "release changed" in run("run", site.config, "--dry-run").out
 
 

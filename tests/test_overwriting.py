@@ -14,9 +14,9 @@ import pytest
 from helpers import lines, proportions, tables_of, write
 
 import streamfie
-import streamfie.workflows.fit
-import streamfie.workflows.report
-from streamfie import owners, publish
+import streamfie.api.fit
+import streamfie.api.report
+from streamfie.io import owners, publish
 
 MINE = b"a user's own file\n"
 RESULTS = ("proportions.tsv", "samples.tsv", "run.json", "proportions_wide.tsv", "proportions.parquet")
@@ -44,7 +44,7 @@ def test_fit_refuses_before_any_work(fit, tmp_path, monkeypatch, name, after_a_f
     with open(tmp_path / name, "ab") as file:
         file.write(MINE)
     before = contents(tmp_path)
-    monkeypatch.setattr("streamfie.workflows.fit.fit_store", None)
+    monkeypatch.setattr("streamfie.api.fit.fit_store", None)
     assert name in fit(status=1).err and contents(tmp_path) == before
 
 
@@ -63,13 +63,13 @@ def test_fit_deletes_only_its_own(fit, run, tmp_path, name):
 
 
 def test_a_file_that_appears_during_a_fit_is_kept(fit, tmp_path, monkeypatch):
-    fit_store = streamfie.workflows.fit.fit_store
+    fit_store = streamfie.api.fit.fit_store
 
     def slowly(*arguments):
         (tmp_path / "proportions_wide.tsv").write_bytes(MINE)
         return fit_store(*arguments)
 
-    monkeypatch.setattr("streamfie.workflows.fit.fit_store", slowly)
+    monkeypatch.setattr("streamfie.api.fit.fit_store", slowly)
     fit(status=1)
     assert contents(tmp_path) == {tmp_path / "proportions_wide.tsv": MINE}
 
@@ -209,7 +209,7 @@ def test_without_links_a_killed_run_is_read_whole_and_then_finished(fit, run, tm
 
 
 def test_a_lock_excludes_others_and_does_not_outlive_its_holder(tmp_path, monkeypatch):
-    hold = "import sys, time, streamfie.owners as o\nwith o.locked(sys.argv[1]): print(flush=True); time.sleep(60)"
+    hold = "import sys, time, streamfie.io.owners as o\nwith o.locked(sys.argv[1]): print(flush=True); time.sleep(60)"
     monkeypatch.setattr(owners, "LONGEST_WAIT", 0.3)
     with subprocess.Popen([sys.executable, "-c", hold, tmp_path], stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
@@ -236,7 +236,7 @@ def test_a_page_is_published_only_for_its_own_tables(site, run, monkeypatch):
     site.receive(1, 2)
     run("run", site.config)
     store = site.folder / "store"
-    draw, raced = streamfie.workflows.report.draw_report, []
+    draw, raced = streamfie.api.report.draw_report, []
 
     def slowly(*arguments):
         if not raced:
@@ -245,7 +245,7 @@ def test_a_page_is_published_only_for_its_own_tables(site, run, monkeypatch):
                 run("fit", "--store", store, "--atlas", site.cohort / "atlas.tsv", "--out", site.out)
         return draw(*arguments)
 
-    monkeypatch.setattr("streamfie.workflows.report.draw_report", slowly)
+    monkeypatch.setattr("streamfie.api.report.draw_report", slowly)
     run("report", site.out)
     assert b"sample1" in (site.out / "report.html").read_bytes()
     assert not any(b"sample2" in content for content in contents(site.out).values())
@@ -253,14 +253,14 @@ def test_a_page_is_published_only_for_its_own_tables(site, run, monkeypatch):
 
 def test_a_slow_fit_does_not_bring_a_withdrawn_sample_back(site, run, monkeypatch):
     site.receive(1, 2)
-    fit_store = streamfie.workflows.fit.fit_store
+    fit_store = streamfie.api.fit.fit_store
 
     def slowly(*arguments):
         results = fit_store(*arguments)
         run("store", "remove", site.folder / "store", "sample2")
         return results
 
-    monkeypatch.setattr("streamfie.workflows.fit.fit_store", slowly)
+    monkeypatch.setattr("streamfie.api.fit.fit_store", slowly)
     assert "sample2 left the store" in run("run", site.config, status=1).err and not contents(site.out)
 
 

@@ -88,30 +88,23 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, need_program):
 
 
 LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"__init__"},
-    {"workflows"},
-    {"reporting", "simulation", "config"},
-    {"results_folder", "results", "exports", "figures"},
-    {"models"},
-    {"readers", "store", "cluster"},
-    {"atlas", "outputs", "publish", "owners"},
-    {"kernels"},
-    {
-        "fragments",
-        "regions",
-        "tables",
-        "bgzf",
-        "files",
-        "remote",
-        "options",
-        "allocator",
-        "caching",
-        "progress",
-        "errors",
-        "version",
-    },
+    *(
+        {name}
+        for name in (
+            "__main__",
+            "cli",
+            "__init__",
+            "api",
+            "results",
+            "engine",
+            "quality",
+            "simulation",
+            "models",
+        )
+    ),
+    {"readers", "store"},
+    *({name} for name in ("atlas", "kernels", "io", "core")),
+    {"options", "errors", "version"},
 ]
 
 
@@ -130,7 +123,9 @@ def test_imports_point_down():
         for name in imports_of(path):
             package, inner, *_ = [*name.split("."), "__init__"]
             assert package != "streamfie" or depth[inner] >= depth[own], f"{path} imports {name}"
-            assert package not in ("dask", "distributed", "dask_jobqueue") or own == "cluster", path
+            assert package not in ("dask", "distributed", "dask_jobqueue") or path.parent.name == "cluster", (
+                path
+            )
             assert package not in ("numba", "llvmlite") or own == "kernels", path
 
 

@@ -155,13 +155,13 @@ def test_a_cohort_on_s3(cohort, bucket, tmp_path, run, monkeypatch, both_ways):
     assert [
         bucket.open_input_file(f"cohort/out/{name}").read() for name in ("proportions.tsv", "samples.tsv")
     ] == tables_of(tmp_path / "out")
-    assert streamfie.files.matching("s3://cohort/day*/*.gz") == [
+    assert streamfie.io.files.matching("s3://cohort/day*/*.gz") == [
         f"s3://cohort/day{day}/reads.epiread.gz" for day in (1, 2)
     ]
 
     # A run that died while copying its tables out leaves the committed ones readable.
     with monkeypatch.context() as killed:
-        killed.setattr("streamfie.publish._settle", lambda _: None)
+        killed.setattr("streamfie.io.publish._settle", lambda _: None)
         run(
             "fit",
             *(f"--{key}=s3://cohort/{keys[key]}" for key in ("store", "atlas", "out")),
@@ -171,7 +171,7 @@ def test_a_cohort_on_s3(cohort, bucket, tmp_path, run, monkeypatch, both_ways):
     upload(cohort / "samples.tsv", "out/samples.tsv")
     assert streamfie.read_results("s3://cohort/out").run.model == "nnls"
     run("run", tmp_path / "run.toml")
-    assert not [name for name in streamfie.files.list_folder("s3://cohort/out") if name.startswith(".")]
+    assert not [name for name in streamfie.io.files.list_folder("s3://cohort/out") if name.startswith(".")]
     run("store", "remove", "s3://cohort/store", "sample2")
     assert len(streamfie.fit(store="s3://cohort/store", atlas=cohort / "atlas.tsv").estimates) == 1
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong" + SECRET)

@@ -13,8 +13,8 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 import streamfie
-from streamfie.reporting.comparison import compare
-from streamfie.results_folder import ResultsFolder
+from streamfie.results.comparison import compare
+from streamfie.results.folder import ResultsFolder
 
 HOSTILE = "</script><img src=x onerror=alert(1)>$\\frac{"
 

@@ -14,7 +14,7 @@ from distributed import Client
 from helpers import proportions, unused_port
 
 import streamfie
-from streamfie import cluster
+from streamfie.engine import cluster
 
 DASK = [sys.executable, "-m", "dask"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
@@ -126,7 +126,7 @@ def test_a_lost_scheduler_is_one_message(dask, cohort, tmp_path, fate):
     dask.worker("--no-nanny")
     code = (
         "import os, signal; from streamfie import cli; from streamfie.models.solver import Ascent\n"
-        "from streamfie.workflows import tiles; tiles.fits_one_worker = lambda *_: False; step = Ascent.step\n"
+        "from streamfie.engine import tiles; tiles.fits_one_worker = lambda *_: False; step = Ascent.step\n"
         f"Ascent.step = lambda own: os.kill({dask.scheduler.pid}, signal.{fate}) or step(own); cli.main()"
     )
     inputs = ("--store", cohort / "store", "--atlas", cohort / "atlas.tsv", "--out", tmp_path / "out")

@@ -164,7 +164,7 @@ def test_empty_samples_among_good_ones(job, cohort, tmp_path):
 
 
 def test_a_worker_that_raises_names_its_sample(cohort, tmp_path, monkeypatch):
-    from streamfie.workflows import ingest
+    from streamfie.api import ingest
 
     read = ingest.read_sample
     monkeypatch.setattr(

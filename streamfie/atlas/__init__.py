@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamfie import files
-from streamfie.regions import POSITIONS, Regions
+from streamfie.core import hashing
+from streamfie.core.regions import POSITIONS, Regions
 
 MAX_CELL_TYPES = 500
 N_STATES = 7
@@ -96,7 +96,7 @@ class Atlas:
 
     def digest(self) -> str:
         parts = (self.counts, self.epistates, self.classes, *filter(None, (self.states, self.donors)))
-        return files.digest(*_leaves((self.cell_types, self.coordinates, *parts)))
+        return hashing.digest(*_leaves((self.cell_types, self.coordinates, *parts)))
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamfie.atlas import Atlas, Counts, Donors
 from streamfie.errors import InputError, UsageError, unknown_name
-from streamfie.progress import log
+from streamfie.io.progress import log
 
 
 def named(lists: Sequence[str], known: Sequence[str]) -> list[str]:

@@ -3,10 +3,11 @@
 import os
 from dataclasses import replace
 
-from streamfie import files, regions, tables
-from streamfie.atlas import MAX_CELL_TYPES, Atlas, parquet, published
+from streamfie.atlas import MAX_CELL_TYPES, Atlas
+from streamfie.atlas.formats import parquet, published
+from streamfie.core.regions import Regions
 from streamfie.errors import InputError
-from streamfie.regions import Regions
+from streamfie.io import files, region_tables, tables
 
 MAX_REGIONS = 5_000_000
 
@@ -32,16 +33,16 @@ def read_atlas(path: files.PathLike, thetas: files.PathLike | None = None) -> At
 def read_regions(source: files.PathLike) -> Regions:
     """The regions of a BED file, a marker table or any atlas, or typed as `chr1:1500-1770`."""
     path = files.absolute(source)
-    typed = regions.parse_typed(os.fspath(source))
+    typed = region_tables.parse_typed(os.fspath(source))
     if typed and not files.exists(path):
         return typed
     if _is_parquet(path):
         return parquet.read(path).markers
     layout = tables.sniff(path, 3, what="regions (contig, start, end)")
-    coordinates = regions.coordinate_columns(layout)
+    coordinates = region_tables.coordinate_columns(layout)
     indices = [c for c in (layout.column("startcpg"), layout.column("endcpg")) if c is not None]
     only = (*coordinates, *indices) if layout.header else ()
-    found, _ = regions.from_table(
+    found, _ = region_tables.from_table(
         tables.read(replace(layout, text_columns=coordinates[:1], only_columns=only, is_ragged=True))
     )
     if published.is_per_cpg_atlas(layout):

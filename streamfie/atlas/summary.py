@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamfie.atlas import PARTS, Atlas
-from streamfie.regions import Regions, pack, spans
+from streamfie.core.ragged import pack, spans
+from streamfie.core.regions import Regions
 
 # Two cell types differ at a marker if their methylation is this far apart.
 CLEAR_DIFFERENCE = 0.3

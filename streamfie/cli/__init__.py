@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import click
 
-from streamfie.allocator import keep_freed_memory
 from streamfie.cli import atlas, pipeline, store, tools
+from streamfie.engine.allocator import keep_freed_memory
 from streamfie.errors import StreamfieError, UsageError, describe
-from streamfie.progress import log
+from streamfie.io.progress import log
 from streamfie.version import __version__
 
 BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130

@@ -8,8 +8,8 @@ import click
 import streamfie
 from streamfie.cli import show
 from streamfie.cli.flags import exit_status, path, with_options
+from streamfie.io.progress import log
 from streamfie.options import BuildOptions, Compute, MarkerOptions, ReadOptions
-from streamfie.progress import log
 
 if TYPE_CHECKING:
     from streamfie.atlas import Atlas
@@ -36,7 +36,7 @@ def _say_what_it_serves(made: "Atlas") -> None:
 
 
 def _save(make: Callable[[], "Atlas"], out: str, *inputs: str | None) -> None:
-    from streamfie.atlas.parquet import require_room
+    from streamfie.atlas.formats.parquet import require_room
 
     require_room(out, inputs)
     made = make()
@@ -93,7 +93,7 @@ def summary(source: str, thetas: str | None, figure: str | None) -> None:
     click.echo()
     show.table(["hardest to separate", "from", "markers that differ"], seen.hard_pairs[:10])
     if figure:
-        from streamfie.figures import marker_heat_map, save
+        from streamfie.results.report.figures import marker_heat_map, save
 
         save(marker_heat_map(seen, loaded.cell_types), figure)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from streamfie.io.progress import log
 from streamfie.options import Options
-from streamfie.progress import log
 
 SOME_FAILED = 3
 Command = Callable[..., Any]

@@ -10,8 +10,8 @@ from click.core import ParameterSource
 import streamfie
 from streamfie.cli import show
 from streamfie.cli.flags import exit_status, path, with_options
+from streamfie.io.progress import log
 from streamfie.options import Compute, FitOptions, ReadOptions, ReportOptions
-from streamfie.progress import log
 
 
 @click.command()
@@ -47,8 +47,8 @@ def fit(**given: Any) -> int:
 @with_options(compute=Compute)
 def run(config: str, dry_run: bool, compute: Compute) -> int:
     """Bring a cohort's store, results and report up to date. Options here override the config's."""
-    from streamfie.config import read_config
-    from streamfie.workflows import nightly
+    from streamfie.api import nightly
+    from streamfie.api.config import read_config
 
     settings = read_config(config)
     source = click.get_current_context().get_parameter_source

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from streamfie.errors import some
-from streamfie.progress import log
+from streamfie.io.progress import log
 
 if TYPE_CHECKING:
-    from streamfie.results import Results
-    from streamfie.workflows.ingest import Ingested
+    from streamfie.engine.reading import Ingested
+    from streamfie.results.tables import Results
 
 SHOWN = 5
 

@@ -3,8 +3,8 @@
 import click
 
 from streamfie.cli.flags import with_options
+from streamfie.io.progress import log
 from streamfie.options import Compute
-from streamfie.progress import log
 
 location = click.argument("location", metavar="STORE")
 
@@ -19,8 +19,8 @@ def store() -> None:
 @with_options()
 def list_(location: str) -> None:
     """Print a table of the samples, with what was kept and dropped."""
+    from streamfie.io.tables import to_tsv
     from streamfie.store import Store
-    from streamfie.tables import to_tsv
 
     rows = []
     for name, entry in Store.open(location).entries().items():
@@ -54,8 +54,8 @@ def list_(location: str) -> None:
 @with_options(compute=Compute)
 def verify(location: str, compute: Compute) -> int:
     """Read everything back against its checksums."""
+    from streamfie.api import upkeep
     from streamfie.store import Store
-    from streamfie.workflows import upkeep
 
     faults = upkeep.verify(Store.open(location), compute)
     for sample, fault in faults.items():
@@ -76,8 +76,8 @@ def verify(location: str, compute: Compute) -> int:
 @with_options()
 def clean(location: str, older_than: float) -> None:
     """Delete the temporary files of killed runs."""
+    from streamfie.api import upkeep
     from streamfie.store import Store
-    from streamfie.workflows import upkeep
 
     log.info("Deleted %d temporary files", len(upkeep.clean(Store.open(location), older_than)))
 
@@ -88,8 +88,8 @@ def clean(location: str, older_than: float) -> None:
 @with_options()
 def remove(location: str, samples: tuple[str, ...]) -> None:
     """Delete all that the store holds of some samples."""
+    from streamfie.api import upkeep
     from streamfie.store import Store
-    from streamfie.workflows import upkeep
 
     upkeep.remove(Store.open(location), samples)
     log.info("Removed. Take them out of the sheet too, and fit again so that they leave the results.")

@@ -9,8 +9,8 @@ import click
 import streamfie
 from streamfie.cli import show
 from streamfie.cli.flags import path, with_options
+from streamfie.io.progress import log
 from streamfie.options import Compute, MixOptions, ReadOptions, SimulationOptions
-from streamfie.progress import log
 
 
 @click.command()
@@ -59,7 +59,7 @@ def demo(folder: str, compute: Compute) -> None:
 @with_options()
 def evaluate(results: str, truth: str) -> None:
     """Score results against known proportions."""
-    from streamfie.tables import to_tsv
+    from streamfie.io.tables import to_tsv
 
     scores = streamfie.evaluate(results, truth)
     click.echo(to_tsv(["sample", "rmse", "worst_rmse", "correlation"], scores.samples).decode())

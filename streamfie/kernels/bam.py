@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfie.fragments import METHYLATED, MISSING, UNMETHYLATED
+from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED
 from streamfie.kernels import bam_record as bam
 from streamfie.kernels import kernel, modifications
 from streamfie.kernels.bam_record import A, C, G, T, base, int32, tag_integer, tag_kind, tag_letter, uint16

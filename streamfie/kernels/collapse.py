@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfie.fragments import MISSING
+from streamfie.core.fragments import MISSING
 from streamfie.kernels import kernel
 from streamfie.kernels.text import first_above
 

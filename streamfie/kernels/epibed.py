@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfie.fragments import METHYLATED, UNMETHYLATED
+from streamfie.core.fragments import METHYLATED, UNMETHYLATED
 from streamfie.kernels import kernel
 from streamfie.kernels.epiread import mate_key
 from streamfie.kernels.text import field_number, read_number, split_fields

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfie.fragments import METHYLATED, MISSING, UNMETHYLATED
+from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED
 from streamfie.kernels import kernel
 from streamfie.kernels.text import (
     COMMA,

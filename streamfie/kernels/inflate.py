@@ -8,7 +8,7 @@ from deflate import _deflate
 from llvmlite import binding
 from numba import types
 
-from streamfie.bgzf import HEADER_BYTES
+from streamfie.io.bgzf import HEADER_BYTES
 from streamfie.kernels import kernel
 
 _library = ctypes.CDLL(_deflate.__file__)

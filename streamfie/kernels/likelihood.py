@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfie.fragments import METHYLATED, MISSING
+from streamfie.core.fragments import METHYLATED, MISSING
 from streamfie.kernels import kernel, vector_kernel
 
 # No likelihood is ever 0, so no proportions make a fragment impossible.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfie.fragments import METHYLATED
+from streamfie.core.fragments import METHYLATED
 from streamfie.kernels import kernel, vector_kernel
 
 

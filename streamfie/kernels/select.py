@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfie.bgzf import MAX_BLOCK_BYTES
+from streamfie.io.bgzf import MAX_BLOCK_BYTES
 from streamfie.kernels import bam_record as bam
 from streamfie.kernels import kernel
 from streamfie.kernels.inflate import block_size, inflate

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamfie.atlas import Atlas
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.regions import Regions
 from streamfie.options import FitOptions
-from streamfie.regions import Regions
 
 # Rates stay this far from 0 and 1.
 EDGE = 1e-10

@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.ragged import offsets_of
+from streamfie.core.regions import Regions
 from streamfie.models.base import Block, Model, Statistics
 from streamfie.models.counts import FixedCounts, SiteCounts
 from streamfie.models.learning import LearningBlock, LearningModel, Prior
 from streamfie.models.slots import Slots, place_counts, with_prior
 from streamfie.options import FitOptions
-from streamfie.regions import Regions, offsets_of
 
 
 @dataclass(frozen=True)

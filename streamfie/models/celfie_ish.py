@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamfie.atlas import Atlas
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.regions import Regions
 from streamfie.models.base import Model, padded
 from streamfie.models.patterns import Patterns
 from streamfie.models.slots import place_counts, with_prior
 from streamfie.options import FitOptions
-from streamfie.regions import Regions
 
 
 class CelfieIsh(Model):

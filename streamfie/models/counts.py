@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
 from streamfie.kernels.likelihood import add_calls
 from streamfie.kernels.rates import binomial_logs, count_ratios, count_scores
 from streamfie.models.base import Block, Statistics, stacked

@@ -6,13 +6,14 @@ import numpy as np
 
 from streamfie.atlas import Atlas
 from streamfie.atlas.summary import pooled_where_missing
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.ragged import offsets_of, spans
+from streamfie.core.regions import Regions
 from streamfie.models.base import EDGE, Model, padded
 from streamfie.models.fragment_states import UxmStates
 from streamfie.models.patterns import Patterns
 from streamfie.models.slots import Slots, require_coordinates
 from streamfie.options import FitOptions
-from streamfie.regions import Regions, offsets_of, spans
 
 
 class Epistate(Model):

@@ -11,7 +11,9 @@ import numpy as np
 
 from streamfie.atlas import Atlas
 from streamfie.atlas.summary import typical_of
-from streamfie.fragments import MISSING, Fragments
+from streamfie.core.fragments import MISSING, Fragments
+from streamfie.core.ragged import offsets_of
+from streamfie.core.regions import Regions
 from streamfie.kernels.states import state_likelihoods
 from streamfie.models import states
 from streamfie.models.base import ClassRule, Model, padded
@@ -20,7 +22,6 @@ from streamfie.models.profiles import Profiles, is_unlike_every_type
 from streamfie.models.slots import Located, Slots, place_counts
 from streamfie.models.states import HALF_METHYLATED, STATES, WHOLLY_UNMETHYLATED, Merged
 from streamfie.options import FitOptions
-from streamfie.regions import Regions, offsets_of
 
 STAND_INS = {"half methylated": HALF_METHYLATED, "unmethylated": WHOLLY_UNMETHYLATED}
 

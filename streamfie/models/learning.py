@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
+from streamfie.core.regions import Regions
 from streamfie.kernels.rates import binomial_logs, carry_on, update_rates
 from streamfie.models.base import EDGE, Block, Model
 from streamfie.models.slots import Slots, place_counts, with_prior
 from streamfie.models.solver import Move
 from streamfie.options import FitOptions
-from streamfie.regions import Regions
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
 from streamfie.models.base import Block, Statistics
 from streamfie.models.celfie import L1Projection
 from streamfie.models.counts import FixedCounts

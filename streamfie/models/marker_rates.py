@@ -13,14 +13,14 @@ import numpy as np
 
 from streamfie.atlas import Atlas
 from streamfie.atlas.summary import typical_of
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.regions import Regions
 from streamfie.models.base import Block, Influence, Model, Statistics
 from streamfie.models.counts import SiteCounts
 from streamfie.models.profiles import Profiles, is_unlike_every_type
 from streamfie.models.slots import place_counts, sum_runs
 from streamfie.models.solver import FLOOR, bounded_maximum
 from streamfie.options import FitOptions
-from streamfie.regions import Regions
 
 # At this many calls, a marker's sampling error is about as large as its misfit.
 SATURATING_CALLS = 30

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
 from streamfie.kernels.likelihood import add_expected_calls
 from streamfie.models.base import Statistics, stacked
 from streamfie.models.learning import LearningBlock, LearningModel, Prior

@@ -7,11 +7,12 @@ import numpy as np
 
 from streamfie.atlas import Atlas, Counts
 from streamfie.atlas.summary import cpgs_in
+from streamfie.core.fragments import Fragments
+from streamfie.core.ragged import offsets_of
+from streamfie.core.regions import Regions
 from streamfie.errors import InputError
-from streamfie.fragments import Fragments
 from streamfie.kernels.likelihood import locate_calls
 from streamfie.models.base import EDGE
-from streamfie.regions import Regions, offsets_of
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamfie.atlas import Atlas
-from streamfie.fragments import METHYLATED, Fragments
+from streamfie.core.fragments import METHYLATED, Fragments
+from streamfie.core.regions import Regions
 from streamfie.models.base import Block, ClassRule, Model, Statistics
 from streamfie.models.least_squares import NormalEquations, non_negative
 from streamfie.options import FitOptions
-from streamfie.regions import Regions
 
 U, X, M = range(3)
 

@@ -1,8 +1,8 @@
 """Input formats. A new one is a module with a `FORMATS` tuple, named in the line below."""
 
-from streamfie import tables
 from streamfie.errors import InputError, unknown_name
-from streamfie.readers import bam, counts, epibed, epiread, matrix, wgbstools
+from streamfie.io import tables
+from streamfie.readers.formats import bam, counts, epibed, epiread, matrix, wgbstools
 from streamfie.readers.source import Format, Head
 
 FORMATS = {

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamfie import files, tables
-from streamfie.caching import Shared
+from streamfie.core import hashing
+from streamfie.core.caching import Shared
+from streamfie.core.ragged import find, pack
+from streamfie.core.regions import NO_INDEX, Regions, contig_order
 from streamfie.errors import InputError, some
+from streamfie.io import files, tables
+from streamfie.io.tables import Layout, Table
 from streamfie.kernels import select
 from streamfie.options import ReadOptions
 from streamfie.readers.index import find_indexes
 from streamfie.readers.scan import SLACK, Scan
 from streamfie.readers.source import Account, Head, Source
-from streamfie.regions import NO_INDEX, Regions, contig_order, find, pack
-from streamfie.tables import Layout, Table
 
 if TYPE_CHECKING:
     import pysam
@@ -69,7 +71,7 @@ def given(source: Source, flank: int = 0, numbered: bool = False) -> CpGs | None
         path,
         files.stamp(path),
         regions.contigs,
-        files.digest(regions.start_keys(), regions.end),
+        hashing.digest(regions.start_keys(), regions.end),
         flank,
         numbered,
     )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie import bgzf, files
 from streamfie.errors import InputError
+from streamfie.io import bgzf, files
 from streamfie.kernels.index import walk_bins
 
 SUFFIXES = (".tbi", ".csi", ".bai", ".crai")

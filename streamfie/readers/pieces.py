@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie.fragments import Fragments
+from streamfie.core.fragments import Fragments
+from streamfie.core.regions import Regions
 from streamfie.kernels import collapse as kernels
-from streamfie.regions import Regions
 
 
 class Clipper:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamfie.errors import InputError, some
-from streamfie.fragments import (
+from streamfie.core.fragments import (
     METHYLATED,
     MISSING,
     READS,
@@ -15,6 +14,9 @@ from streamfie.fragments import (
     UNMETHYLATED,
     Fragments,
 )
+from streamfie.core.ragged import LOW_BITS, find, pack
+from streamfie.core.regions import CPG_INDICES, POSITIONS, Regions
+from streamfie.errors import InputError, some
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs, recognise
 from streamfie.readers.pieces import Clipper, join_mates
@@ -22,7 +24,6 @@ from streamfie.readers.sheet import Sample
 from streamfie.readers.snps import broken_sites
 from streamfie.readers.source import FIRST_REACH, Account, Format, Head, ReachExceeded, ReadNames, Source
 from streamfie.readers.spool import Spool
-from streamfie.regions import CPG_INDICES, LOW_BITS, POSITIONS, Regions, find, pack
 
 # Joining and collapsing hold several copies of a batch.
 COPIES_OF_A_BATCH = 24

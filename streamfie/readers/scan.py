@@ -7,16 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie import bgzf, files
+from streamfie.core.ragged import pack
+from streamfie.core.regions import Regions
 from streamfie.errors import InputError, some
+from streamfie.io import bgzf, files
+from streamfie.io.remote import ReadAhead
 from streamfie.kernels import select
 from streamfie.kernels.inflate import Decompressor
 from streamfie.kernels.select import AT, BLOCK, BLOCK_SIZE, FILLED, NEXT_BLOCK
 from streamfie.kernels.text import hash_bytes
 from streamfie.readers.index import Index, find_indexes, read_index
 from streamfie.readers.source import ReachExceeded, Source
-from streamfie.regions import Regions, pack
-from streamfie.remote import ReadAhead
 
 MAX_RECORD_BYTES = 1 << 24
 MANY_CONTIGS, MAX_CONTIGS = 1000, 200_000

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from streamfie import files, tables
 from streamfie.errors import InputError, UsageError
-from streamfie.progress import log
+from streamfie.io import files, tables
+from streamfie.io.progress import log
 from streamfie.readers import index, samples_in
 
 MAX_NAME_LENGTH = 1000

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie import bgzf, regions, tables
+from streamfie.core.ragged import pack, spans
 from streamfie.errors import InputError, some
+from streamfie.io import bgzf, region_tables, tables
 from streamfie.kernels import select
 from streamfie.readers.scan import Records, Scan, require_common_contig
 from streamfie.readers.source import Account, Head, Source
-from streamfie.regions import pack, spans
 
 _COMMON = re.compile(r"(?:^|;)COMMON(?:_ALL)?(?:=1)?(?:;|$)")
 _FREQUENCY = re.compile(r"(?:^|;)MAX_MAF=([\d.]+)")
@@ -57,7 +57,7 @@ def _bed_bases(source: Source, path: str) -> np.ndarray:
     )
     found, contigs = [np.empty(0, np.int64)], set()
     for table in tables.chunks(layout):
-        variants, _ = regions.from_table(
+        variants, _ = region_tables.from_table(
             replace(table, layout=replace(layout, header=layout.header or ("",) * layout.width))
         )
         contigs |= set(variants.contigs)

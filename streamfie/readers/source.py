@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from streamfie import bgzf, tables
-from streamfie.fragments import READS, Fragments
+from streamfie.core.fragments import READS, Fragments
+from streamfie.core.regions import Regions
+from streamfie.io import bgzf, tables
 from streamfie.options import ReadOptions
-from streamfie.regions import Regions
 
 # How far left of a region a row may start, in bases or CpGs, until a longer row is seen.
 FIRST_REACH = 1500

@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from streamfie.fragments import Fragments
-from streamfie.regions import offsets_of
+from streamfie.core.fragments import Fragments
+from streamfie.core.ragged import offsets_of
 
 
 @dataclass(frozen=True)

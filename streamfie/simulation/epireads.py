@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pysam
 
-from streamfie import bgzf, files, tables
-from streamfie.outputs import ListedOutputs
+from streamfie.io import bgzf, files, tables
+from streamfie.io.outputs import ListedOutputs
 from streamfie.simulation.world import Reads
 from streamfie.store import key_of
 

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from streamfie.core.fragments import MISSING, Fragments
+from streamfie.core.ragged import pack
+from streamfie.core.regions import Regions
 from streamfie.errors import InputError
-from streamfie.fragments import MISSING, Fragments
 from streamfie.options import ReadOptions
 from streamfie.readers import recognise
 from streamfie.readers.pieces import Clipper
 from streamfie.readers.source import Head, ReadNames, Source
-from streamfie.regions import Regions, pack
 from streamfie.simulation.world import Reads
 
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
-from streamfie.fragments import METHYLATED, MISSING, UNMETHYLATED, Fragments
+from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED, Fragments
+from streamfie.core.ragged import LOW_BITS, offsets_of, pack, spans
+from streamfie.core.regions import Regions
 from streamfie.options import SimulationOptions
-from streamfie.regions import LOW_BITS, Regions, offsets_of, pack, spans
 
 MARKERS_PER_CONTIG = 400
 MOST_CONTIGS = 22

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamfie import files
+from streamfie.core import hashing
+from streamfie.core.fragments import Fragments
+from streamfie.core.regions import Regions
 from streamfie.errors import InputError, describe
-from streamfie.fragments import Fragments
-from streamfie.regions import Regions, regions_from_arrow, regions_to_arrow
+from streamfie.io import files
+from streamfie.io.region_tables import regions_from_arrow, regions_to_arrow
 from streamfie.store import parquet
 from streamfie.store.schema import FORMAT_VERSION, REGIONS, Manifest, Receipt, Record
 
@@ -53,7 +55,9 @@ class Entry:
 
 def key_of(sample: str) -> str:
     """A safe file name, distinct even where letter case is ignored."""
-    return f"{re.sub(r'[^A-Za-z0-9]+', '_', sample)[:40].strip('_') or 'sample'}-{files.digest(sample)[:16]}"
+    return (
+        f"{re.sub(r'[^A-Za-z0-9]+', '_', sample)[:40].strip('_') or 'sample'}-{hashing.digest(sample)[:16]}"
+    )
 
 
 @dataclass(frozen=True)

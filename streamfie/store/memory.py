@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from streamfie import files
-from streamfie.fragments import READS, Fragments
-from streamfie.regions import POSITIONS, Regions
+from streamfie.core import hashing
+from streamfie.core.fragments import READS, Fragments
+from streamfie.core.regions import POSITIONS, Regions
 from streamfie.store import Entry, Store, Stored, parquet
 from streamfie.store.schema import Receipt, Record
 
@@ -38,7 +38,7 @@ class MemoryStore(Store):
         receipt = Receipt(
             sample=name,
             inputs={"regions": regions},
-            rows=files.digest(*rows.arrays),
+            rows=hashing.digest(*rows.arrays),
             paths=[],
             options={},
             formats=[],

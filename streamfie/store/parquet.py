@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamfie import files
+from streamfie.core import hashing
+from streamfie.core.fragments import Fragments
 from streamfie.errors import InputError
-from streamfie.fragments import Fragments
+from streamfie.io import files
 from streamfie.store.schema import FRAGMENTS, RECEIPT_KEY, Receipt
 
 # Row groups are the unit of all sums, so they depend on the data alone. One's likelihoods fit in cache.
@@ -82,7 +83,7 @@ def write_sample(
             fragments=fragments,
             regions_covered=covered,
             row_groups=row_groups,
-            rows=files.digest(row_groups, checksums),
+            rows=hashing.digest(row_groups, checksums),
         )
         writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(asdict(written))})
     return written

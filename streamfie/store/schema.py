@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamfie import files
+from streamfie.core import hashing
 
 FORMAT_VERSION = 2
 UNKNOWN_SHEET = "?"
@@ -63,7 +63,7 @@ class Receipt:
     @property
     def content(self) -> str:
         """The same for two samples that hold the same rows."""
-        return self.rows or files.digest(self.inputs, self.fragments, self.row_groups)
+        return self.rows or hashing.digest(self.inputs, self.fragments, self.row_groups)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,148 @@
+"""Look inside one fitted sample: where each read came from, and how far each marker is off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamfie import models
+from streamfie.api.fit import Reference
+from streamfie.core import hashing
+from streamfie.core.fragments import READS, Fragments
+from streamfie.core.regions import Regions
+from streamfie.engine.planning import stamp_files
+from streamfie.errors import InputError, unknown_name
+from streamfie.io import files, tables
+from streamfie.models.base import Model
+from streamfie.options import Compute, FitOptions, ReadOptions
+from streamfie.quality.checks import Expectations
+from streamfie.quality.diagnostics import Markers
+from streamfie.quality.marker_sums import MarkerSums
+from streamfie.readers.pieces import collapse
+from streamfie.readers.sample import read_sample
+from streamfie.readers.sheet import Sample
+from streamfie.readers.source import ReadNames
+from streamfie.results import history
+from streamfie.results.tables import read_results
+from streamfie.store import Store, Stored
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    stored: Stored
+    paths: list[str]  # where its files were last seen
+    regions: Regions
+    model: Model
+    expected: Expectations
+    shares: np.ndarray
+
+    @staticmethod
+    def load(results: files.PathLike, sample: str) -> "_Fitted":
+        found = read_results(results)
+        run, estimates = found.run, {estimate.sample: estimate for estimate in found.fitted}
+        if sample not in estimates:
+            raise unknown_name("fitted sample", sample, estimates)
+        options = FitOptions(**run.parameters)
+        if options.group or options.unknowns or "atlas" not in run.inputs:
+            raise InputError(
+                f"{results} was fitted with --group or --unknowns. Fit without; for unknowns, use its fitted_atlas.tsv."
+            )
+        store, reference = (
+            Store.open(run.inputs["store"]),
+            Reference.load(run.inputs["atlas"], run.inputs.get("thetas"), options),
+        )
+        regions, entries = store.regions(), store.entries()
+        usable = {
+            name: entry.stored for name, entry in entries.items() if entry.stored and name in run.samples
+        }
+        prints = history.fingerprints(usable, history.twins_among(usable))
+        if run.format_version == 1:
+            prints = {name: hashing.digest(stored.receipt.inputs) for name, stored in usable.items()}
+        is_same_sample = prints.get(sample) == run.samples[sample]
+        if not (
+            regions
+            and is_same_sample
+            and reference.inputs["atlas_fingerprint"] == run.inputs["atlas_fingerprint"]
+        ):
+            raise InputError(
+                f"The store or the atlas has changed since {results} was written. Run the fit again."
+            )
+        stored = usable[sample]
+        model = models.model_named(estimates[sample].model)(
+            reference.atlas, regions, stored.receipt.coordinates, options
+        )
+        expected = Expectations.of(reference.atlas, model, regions, stored.receipt.coordinates)
+        return _Fitted(
+            stored,
+            entries[sample].record.paths or stored.receipt.paths,
+            regions,
+            model,
+            expected,
+            np.array(estimates[sample].proportion),
+        )
+
+    def places(self, rows: np.ndarray) -> list[list[object]]:
+        regions = self.regions.take(rows)
+        return [list(regions.names()), regions.start.tolist(), regions.end.tolist()]
+
+
+def residuals(results: files.PathLike, sample: str) -> Iterator[bytes]:
+    """Tab-separated text, in pieces: each covered marker's observed and predicted methylation."""
+    fitted = _Fitted.load(results, sample)
+    yield tables.to_tsv(["contig", "start", "end", "fragments", "observed", "predicted", "residual"], ())
+    for rows in fitted.stored.row_groups():
+        markers = Markers.of(
+            MarkerSums.of(rows, fitted.model.class_rule), fitted.expected, fitted.stored.receipt.kind == READS
+        )
+        predicted = markers.rates @ fitted.shares
+        values = (markers.fragments, markers.observed, predicted, markers.observed - predicted)
+        yield tables.to_tsv(
+            None,
+            zip(
+                *fitted.places(markers.regions), *(column.round(6).tolist() for column in values), strict=True
+            ),
+        )
+
+
+def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
+    """Tab-separated text, in pieces: each read's posterior for every cell type, once for each region it reaches."""
+    fitted, names = _Fitted.load(results, sample), ReadNames()
+    model, receipt = fitted.model, fitted.stored.receipt
+    if receipt.kind != READS:
+        raise InputError(f"{sample} holds counts, and origins need reads. Ingest its epireads or alignments.")
+    if not model.gives_origins:
+        able = ", ".join(name for name, kind in models.MODELS.items() if kind.gives_origins)
+        raise InputError(
+            f"{sample} was fitted by {model.name}, which gives no origins. Fit with one of these: {able}."
+        )
+    source = Sample(sample, tuple(fitted.paths))
+    if receipt.inputs["files"] not in {
+        stamp_files(replace(source, snps=snps))[0] for snps in (None, receipt.options["snps"])
+    }:
+        raise InputError(
+            f"{', '.join(source.paths)}: changed or missing since the ingest. Ingest and fit again."
+        )
+    reading = read_sample(
+        source, fitted.regions, ReadOptions(**receipt.options), Compute().memory_bytes // 8, names
+    )
+    yield tables.to_tsv(["read", "contig", "start", "end", "pattern", "count", *model.cell_types], ())
+    for batch in reading.batches:
+        reads = batch.take(
+            np.flatnonzero(batch.counts)[np.argsort(batch.groups[batch.counts > 0], kind="stable")]
+        )
+        rows = Fragments.concat([reads, collapse(batch, reading.regions).known_sites()])
+        used, posteriors = model.origins(rows, fitted.shares)
+        text = rows.calls.tobytes().decode()
+        patterns = (text[rows.offsets[row] : rows.offsets[row + 1]] for row in used)
+        described = zip(
+            map(names.name, rows.mates[used].tolist()),
+            *fitted.places(rows.groups[used]),
+            patterns,
+            rows.counts[used].tolist(),
+            strict=True,
+        )
+        left, right = (
+            tables.to_tsv(None, described),
+            tables.exact_rows(posteriors.round(6).T.astype(np.float32)),
+        )
+        yield b"".join(b"%s\t%s\n" % pair for pair in zip(left.splitlines(), right.splitlines(), strict=True))

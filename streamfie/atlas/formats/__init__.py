@@ -1,0 +1,1 @@
+"""Atlas files: streamfie's own, and the published tables."""

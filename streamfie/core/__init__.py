@@ -1,0 +1,1 @@
+"""Fragments, regions and ragged arrays: the plain types that every layer shares."""

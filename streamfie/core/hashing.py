@@ -1,0 +1,23 @@
+"""Fingerprints of content."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+
+def digest(*parts: Any) -> str:
+    """A fingerprint of bytes, arrays and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+        data = (
+            part
+            if isinstance(part, bytes | memoryview)
+            else json.dumps(part, sort_keys=True, default=str).encode()
+        )
+        state.update(b"%d:" % len(data))
+        state.update(data)
+    return state.hexdigest()[:24]

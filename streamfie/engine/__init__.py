@@ -1,0 +1,1 @@
+"""Spread ingests and fits over workers, and gather what they find."""

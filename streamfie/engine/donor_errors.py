@@ -1,0 +1,102 @@
+"""How far a new donor is misread: fit the atlas's own donors, each under an atlas that lacks it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamfie import models
+from streamfie.atlas import Atlas, Donors
+from streamfie.core.fragments import READS
+from streamfie.core.regions import Regions
+from streamfie.engine.cluster import Workers
+from streamfie.engine.donor_samples import References, over_references
+from streamfie.engine.estimate import Fitting, estimate_each
+from streamfie.engine.outcome import Estimate
+from streamfie.io.progress import track
+from streamfie.models.tally import atlas_of, tally
+from streamfie.options import FitOptions
+from streamfie.store import Stored
+
+# Each fold costs another pass over the references.
+FOLDS = 3
+# The error that a donor's markers share shows in a part of them, so a large atlas uses only its first.
+MARKERS_PER_TYPE, LEAST_MARKERS = 50, 2500
+
+
+@dataclass(frozen=True)
+class _Fold:
+    atlas: Atlas  # of the other donors
+    left_out: list[Stored]
+
+
+def measure_donors(references: References, markers: Regions, workers: Workers) -> Donors | None:
+    """None if no cell type has two donors."""
+    folds = list(_folds(references, markers, workers))
+    if not folds:
+        return None
+    type_of = {
+        stored.receipt.sample: column
+        for column, own in enumerate(references.donors.values())
+        for stored in own
+    }
+    leaks = []
+    for as_reads in (True, False):
+        estimates: list[Estimate] = []
+        likenesses = []
+        for fold in folds:
+            samples = [stored for stored in fold.left_out if stored.receipt.kind == READS or not as_reads]
+            setting = (fold.atlas, markers, references.coordinates, FitOptions())
+            model = models.choose(None, fold.atlas, as_reads, joint=False)(*setting)
+            if samples and model.used.any():
+                fitting = Fitting.of(model, *setting)
+                estimates += track(
+                    estimate_each(samples, fitting, workers), len(samples), "Leaving donors out"
+                )
+                likenesses.append(fitting.expected.likeness)
+        fitted = sorted((own for own in estimates if own.converged), key=lambda own: own.sample)
+        if fitted:
+            leaks.append(_leaks(fitted, [type_of[own.sample] for own in fitted], np.mean(likenesses, axis=0)))
+        else:
+            leaks.append(np.full((len(references.donors),) * 2, np.nan))
+    return Donors(*leaks)
+
+
+def _folds(references: References, markers: Regions, workers: Workers) -> Iterator[_Fold]:
+    n_used = min(max(MARKERS_PER_TYPE * len(references.donors), LEAST_MARKERS), len(markers))
+    used = markers.take(np.arange(n_used))
+    for fold in range(FOLDS):
+        left_out = [
+            stored for own in references.donors.values() if len(own) > 1 for stored in own[fold::FOLDS]
+        ]
+        if not left_out:
+            return
+        names = {stored.receipt.sample for stored in left_out}
+        kept = {
+            name: [stored for stored in own if stored.receipt.sample not in names]
+            for name, own in references.donors.items()
+        }
+        tallied = over_references(tally, replace(references, donors=kept), used, workers)
+        if len(tallied.sites):
+            atlas = atlas_of(tallied, tuple(kept), used, references.coordinates)
+            yield _Fold(atlas, [_before(stored, n_used) for stored in left_out])
+
+
+def _before(stored: Stored, stop_region: int) -> Stored:
+    """The sample without the row groups that begin at or after a region."""
+    row_groups = [group for group in stored.receipt.row_groups if group[0] < stop_region]
+    return replace(
+        stored, receipt=replace(stored.receipt, row_groups=row_groups or stored.receipt.row_groups)
+    )
+
+
+def _leaks(estimates: list[Estimate], cell_types: list[int], likeness: np.ndarray) -> np.ndarray:
+    """The mean squared share, beyond sampling, that each type's donors gave to each other type."""
+    squares = np.zeros(likeness.shape)
+    for estimate, cell_type in zip(estimates, cell_types, strict=True):
+        squares[cell_type] += np.square(estimate.proportion) - np.square(estimate.sampling_error)
+    squares = np.maximum(squares, 0) * (1 - np.eye(len(squares)))
+    n_donors = np.bincount(cell_types, minlength=len(squares))[:, None]
+    # A few donors can agree by chance, so each type gets one more, who is as odd as the atlas's mean donor.
+    usual = likeness * squares.sum() / (n_donors * likeness).sum()
+    return (squares + usual) / (n_donors + 1)

@@ -1,0 +1,127 @@
+"""Joint fits: every sample has its own proportions, and all share one re-estimated atlas."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamfie.atlas import Atlas, Counts
+from streamfie.engine import tiles
+from streamfie.engine.checkpoint import Checkpoint
+from streamfie.engine.cluster import Failure, Workers
+from streamfie.engine.estimate import Fitting, checked_survey, no_calls
+from streamfie.engine.outcome import Estimate
+from streamfie.errors import InputError
+from streamfie.io.progress import log, track
+from streamfie.models.learning import LearningModel
+from streamfie.models.solver import Ascent, Move, normalised
+from streamfie.quality.diagnostics import Outcome, diagnose
+from streamfie.quality.marker_sums import MarkerSums
+from streamfie.store import Stored
+
+MAX_SAMPLES = 5000
+# Each random start gets this many rounds; the best then goes on alone.
+TRIAL_ROUNDS = 25
+LOOSE_SHARE = 0.02
+
+
+def estimate_jointly(
+    samples: Sequence[Stored], fitting: Fitting, workers: Workers, checkpoint: Checkpoint
+) -> tuple[list[Estimate], Atlas | None]:
+    model, options = fitting.model, fitting.options
+    assert isinstance(model, LearningModel)
+    if len(samples) > MAX_SAMPLES:
+        raise InputError(
+            f"A joint fit takes at most {MAX_SAMPLES:,} samples, not {len(samples):,}. Learn the atlas from a "
+            "store of fewer, then fit all of them with its fitted_atlas.tsv."
+        )
+    diagnosed = {
+        sample.receipt.sample: outcome for sample, outcome in workers.each(_diagnose, samples, fitting)
+    }
+    failed = {name: outcome.message for name, outcome in diagnosed.items() if isinstance(outcome, Failure)}
+    while samples := [sample for sample in samples if sample.receipt.sample not in failed]:
+        plans = tiles.plan_tiles(samples, tiles.joint_spans(samples, model), workers)
+        problem = tiles.LearningProblem(workers, plans, workers.share(model))
+        best = fitting.ascent(problem, Move(model.uniform(len(samples))))
+        if not (empty := list(itertools.compress(samples, best.statistics.weight == 0))):
+            break
+        failed |= {sample.receipt.sample: str(no_calls(fitting)) for sample in empty}
+        del problem, best
+    failures = [Estimate.failed(name, message) for name, message in failed.items()]
+    if not samples:
+        return failures, None
+    if not checkpoint.resume(best) and options.unknowns and options.restarts > 1 and options.solver != "em":
+        best = _best_start(best, problem, fitting)
+    rounds = iter(lambda: best.converged or best.rounds >= options.max_rounds, True)
+    for _ in track(rounds, None, "Fitting jointly", "round"):
+        checkpoint.offer(best)
+        best.step()
+    estimates, atlas = _conclude(samples, best, model, fitting, diagnosed)
+    return failures + estimates, atlas
+
+
+def _diagnose(sample: Stored, fitting: Fitting) -> tuple[list[str], float]:
+    """Its flags, and its unexplained share."""
+    survey = checked_survey(sample, fitting)
+    sums = MarkerSums.concat([MarkerSums.of(rows, None) for rows in sample.row_groups()])
+    # It is judged before the fit, by models that have no stand-ins, so its shares are not needed.
+    outcome = Outcome(sample.receipt.regions_covered, np.empty(0), {}, fitting.options.unknowns > 0)
+    found = diagnose(sample, survey, sums, fitting.expected, outcome)
+    return found.flags, found.unexplained
+
+
+def _loose_unknowns(shares: np.ndarray, model: LearningModel) -> list[str]:
+    """An unknown that absorbs some of the known types fits as well as a pure one, so no cohort pins its share."""
+    known, flags = len(model.cell_types) - model.unknowns, []
+    for column in range(known, len(model.cell_types)):
+        if shares[column] > LOOSE_SHARE:
+            flags.append(
+                f"the share of {model.cell_types[column]} is loose: it may include known cell types, which then come out low"
+            )
+    return flags
+
+
+def _best_start(best: Ascent, problem: tiles.LearningProblem, fitting: Fitting) -> Ascent:
+    options = fitting.options
+    rounds = min(TRIAL_ROUNDS, options.max_rounds)
+    best.run(rounds)
+    for restart in track(range(1, options.restarts), options.restarts - 1, "Trying other starts", "start"):
+        start = normalised(
+            np.random.default_rng([options.seed, restart]).gamma(2, size=best.proportions.shape)
+        )
+        other = fitting.ascent(problem.restarted(), Move(start, restart=restart))
+        other.run(rounds)
+        log.debug(
+            "start %d: %.3f against %.3f", restart, other.statistics.objective, best.statistics.objective
+        )
+        best = max(best, other, key=lambda ascent: ascent.statistics.objective)
+    return best
+
+
+def _conclude(
+    samples: Sequence[Stored],
+    ascent: Ascent,
+    model: LearningModel,
+    fitting: Fitting,
+    diagnosed: dict[str, tuple[list[str], float]],
+) -> tuple[list[Estimate], Atlas]:
+    assert isinstance(ascent.problem, tiles.LearningProblem)
+    known = len(model.cell_types) - model.unknowns
+    by_share = known + np.argsort(-ascent.proportions[:, known:].mean(axis=0), kind="stable")
+    order = np.concatenate([np.arange(known), by_share])
+    methylated, depth = ascent.problem.fitted_counts(ascent.proportions)[:, :, order]
+    loose = [_loose_unknowns(shares, model) for shares in ascent.proportions[:, order]]
+    estimates = [
+        fitting.estimate(
+            sample,
+            ascent.proportions[row, order],
+            ascent.statistics,
+            row,
+            ascent.rounds,
+            ascent.converged,
+            [*diagnosed[sample.receipt.sample][0], *loose[row]],
+            diagnosed[sample.receipt.sample][1],
+        )
+        for row, sample in enumerate(samples)
+    ]
+    return estimates, Atlas(model.cell_types, model.loci, Counts(model.loci, methylated, depth))

@@ -1,0 +1,1 @@
+"""Whether to believe a fit: reference checks, flags and intervals."""

@@ -1,0 +1,113 @@
+"""Have htslib decode the CRAM or SAM records on the regions into an uncompressed BAM file."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from streamfie.errors import InputError
+from streamfie.io import bgzf, files
+from streamfie.readers import cpgs
+from streamfie.readers.index import find_indexes
+from streamfie.readers.scan import SLACK
+from streamfie.readers.source import Source
+
+if TYPE_CHECKING:
+    import pysam
+
+# The end of the container that closes a CRAM file, in versions 2.1 and 3, and its size in 3.
+_CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("0606010001000100ee63014b"))
+EOF_BYTES = 38
+MOST_CONTAINER_HEADER_BYTES = 200
+
+
+def _is_cram(source: Source) -> bool:
+    return source.head.data[:4] == b"CRAM"
+
+
+def _sound_index(source: Source) -> str | None:
+    """htslib only warns of a cut CRAM file, and does not notice a stale index."""
+    with files.open_input(source.path) as file:
+        size = file.size()
+        if not file.read_at(EOF_BYTES, max(size - EOF_BYTES, 0)).endswith(_CRAM_ENDINGS):
+            raise InputError(
+                f"{source.path}: the file is truncated (it lacks CRAM's end-of-file marker). Copy it again."
+            )
+    for index in find_indexes(source.path):
+        slices = [line.split() for line in b"".join(bgzf.stream(index)).splitlines()]
+        end = max((sum(map(int, row[3:6])) for row in slices), default=None)
+        if end is None:
+            return None
+        if not 0 <= size - EOF_BYTES - end + 8 <= MOST_CONTAINER_HEADER_BYTES:
+            raise InputError(
+                f"{source.path}: the index {index} does not match the file: it is stale. Index it again."
+            )
+        return index
+    return None
+
+
+@contextlib.contextmanager
+def _opened(
+    source: Source, fasta: str | None, index: str | None, scratch: str
+) -> Iterator["pysam.AlignmentFile"]:
+    import pysam
+
+    pysam.set_verbosity(0)
+    # htslib would fetch a remote index into the working folder, and reuse it for any file of that name.
+    path, index = files.local_copy(source.path, scratch), index and files.local_copy(index, scratch)
+    try:
+        with pysam.AlignmentFile(
+            path, reference_filename=fasta, index_filename=index, check_sq=False
+        ) as file:
+            yield file
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{source.path} cannot be decoded ({error}). It is corrupt, or it is a CRAM file and --fasta "
+            "is not the reference that it was written with."
+        ) from error
+
+
+def _near_regions(file: "pysam.AlignmentFile", source: Source) -> Iterator["pysam.AlignedSegment"]:
+    spans = source.regions.merged(SLACK, SLACK)
+    for name, number in zip(file.references, spans.contig_ids(file.references), strict=True):
+        own, done = spans.take(spans.contig == number), 0
+        for start, end in zip(own.start.tolist(), own.end.tolist(), strict=True):
+            # A read that starts before the last span's end came with that span.
+            yield from (read for read in file.fetch(name, start, end) if read.reference_start >= done)
+            done = end
+
+
+def to_bam(source: Source, path: str, scratch: str) -> None:
+    import pysam
+
+    fasta, index = source.options.fasta, None
+    if _is_cram(source):
+        if not fasta:
+            raise InputError(f"{source.path}: a CRAM file needs its reference. Give --fasta.")
+        with cpgs.open_fasta(fasta, scratch) as reference:
+            fasta, index = os.fsdecode(reference.filename), _sound_index(source)
+    if not index:
+        source.account.note("no index, so the whole file was scanned")
+    with (
+        _opened(source, fasta if _is_cram(source) else None, index, scratch) as file,
+        pysam.AlignmentFile(path, "wb0", template=file) as out,
+    ):
+        numbers = source.regions.contig_ids(file.references)
+        spans = source.regions.merged(SLACK, SLACK)
+        starts, ends = spans.start_keys(), spans.reach_keys()
+        for read in _near_regions(file, source) if index else file.fetch(until_eof=True):
+            if index or read.reference_id < 0:
+                out.write(read)
+                continue
+            base = int(numbers[read.reference_id]) << 32
+            span = ends.searchsorted(base + read.reference_start)
+            if span < len(starts) and starts[span] <= base + (read.reference_end or read.reference_start):
+                out.write(read)
+            else:
+                source.account.dropped["outside the regions"] += 1
+
+
+def has_records(source: Source) -> bool:
+    return bool(source.account.dropped["outside the regions"]) or (
+        _is_cram(source) and _sound_index(source) is not None
+    )

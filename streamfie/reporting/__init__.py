@@ -1,1 +1,0 @@
-"""From results to a page, figures and group comparisons."""

@@ -1,0 +1,1 @@
+"""What a fit publishes: tables, history, comparisons and the report."""

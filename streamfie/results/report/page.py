@@ -1,0 +1,87 @@
+"""The report as one self-contained HTML page."""
+
+import base64
+import math
+from collections.abc import Mapping, Sequence
+
+import jinja2
+
+from streamfie.engine.outcome import Estimate
+from streamfie.results.comparison import Comparison
+from streamfie.results.report.charts import colour
+from streamfie.results.tables import Results
+
+CELFIE = "Caggiano et al., Nature Communications 12:2717, 2021"
+CELFIE_ISH = "Unterman et al., Genome Biology 25:151, 2024"
+UXM = "Loyfer et al., Nature 613:355, 2023"
+METHODS = {
+    # Results of release 0.1.0 may name it.
+    "celfie-auto": f"chooses for each sample between ReAtlas ({CELFIE_ISH}) and CelFiE ({CELFIE}), "
+    "by whether its calls are independent",
+    "fragment-states": "is a likelihood for whole fragments, each in one of seven states of methylation",
+    "marker-rates": "is a weighted least-squares fit of the markers' methylation",
+    "uxm-states": f"is a fragment-level likelihood built on the U fractions of UXM ({UXM})",
+    **dict.fromkeys(("celfie-ish", "reatlas", "epistate", "sum-celfie"), f"is described by {CELFIE_ISH}"),
+    **dict.fromkeys(("celfie", "l1-projection", "lstsq"), f"is described by {CELFIE}"),
+    "uxm": f"is described by {UXM}",
+    "nnls": "is described by Moss et al., Nature Communications 9:5068, 2018",
+}
+
+
+def _rounded(values: Sequence[float]) -> list[float | None]:
+    return [None if math.isnan(value) else round(value, 5) for value in values]
+
+
+def _row(estimate: Estimate, metadata: Mapping[str, str]) -> dict[str, object]:
+    numbers = {
+        name: _rounded(getattr(estimate, name))
+        for name in ("proportion", "ci_low", "ci_high", "detection_limit")
+    }
+    described = {"sample": estimate.sample, "fragments": round(estimate.fragments), "note": note_of(estimate)}
+    return described | numbers | {"detected": estimate.detected, "metadata": list(metadata.values())}
+
+
+def note_of(estimate: Estimate) -> str:
+    return "; ".join(
+        filter(None, ["did not converge" * (not estimate.converged), estimate.flags, estimate.message])
+    )
+
+
+def render(
+    results: Results,
+    metadata: Mapping[str, Mapping[str, str]],
+    figures: Mapping[str, bytes],
+    comparisons: Sequence[Comparison],
+    left_out: Mapping[str, str],
+) -> bytes:
+    """metadata: the same columns for every sample. figures: SVG, by name. left_out: why, by column."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("streamfie.results.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    run, fitted = results.run, results.fitted
+    data = {
+        "cellTypes": run.cell_types,
+        "colours": [colour(number) for number in range(len(run.cell_types))],
+        "columns": list(next(iter(metadata.values()), ())),
+        "samples": [_row(estimate, metadata[estimate.sample]) for estimate in fitted],
+    }
+    flagged: dict[str, list[str]] = {}
+    for estimate in fitted:
+        if note := note_of(estimate):
+            flagged.setdefault(note, []).append(estimate.sample)
+    page = environment.get_template("report.html").render(
+        run=run,
+        fitted=fitted,
+        failed=results.failed,
+        flagged=flagged,
+        n_flagged=sum(map(len, flagged.values())),
+        has_intervals=any(estimate.detected[0] is not None for estimate in fitted),
+        figures={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
+        comparisons=comparisons,
+        left_out=left_out,
+        methods={name: METHODS.get(name, "is described in the manual") for name in run.model.split(", ")},
+        data=data,
+    )
+    return page.encode()

@@ -1,1 +1,0 @@
-"""What the commands do. Each function here is also the Python API."""
