@@ -23,9 +23,9 @@ from streamfie import InputError, ReadOptions
 from streamfie.io import bgzf
 from streamfie.io.region_tables import parse_typed
 from streamfie.readers import scan
+from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import collapse
 from streamfie.readers.sample import read_sample
-from streamfie.readers.sheet import Sample
 
 GENOME = "ATTACGTTGA" * 30
 TEXTS = {

@@ -11,11 +11,11 @@ import numpy as np
 
 from streamfie import FitOptions, SimulationOptions
 from streamfie.api.arrays import as_stored, fit_stored
-from streamfie.api.evaluate import rmse
 from streamfie.atlas import Classes, Epistates
 from streamfie.core.fragments import Fragments
 from streamfie.core.ragged import LOW_BITS, offsets_of
 from streamfie.models.uxm import class_counts
+from streamfie.results.scores import rmse
 from streamfie.simulation.world import World
 
 MODELS = ("celfie-ish", "reatlas", "epistate", "celfie", "sum-celfie", "uxm")
@@ -103,8 +103,8 @@ def against_read_length(axes, correlation):
 
 
 def two_correlated_types(axes):
-    likeness, rows = [0, 0.5, 0.75, 0.9], []
-    for share in likeness:
+    confusability, rows = [0, 0.5, 0.75, 0.9], []
+    for share in confusability:
         world = World(USUAL)
         world.lambdas[:, 1] += share * (world.lambdas[:, 0] - world.lambdas[:, 1])
         rows.append(errors(world, slice(2)))
@@ -112,7 +112,7 @@ def two_correlated_types(axes):
         axes,
         "Two correlated types",
         "type 2 moved towards type 1",
-        likeness,
+        confusability,
         rows,
         "RMSE of the two",
         "linear",

@@ -17,10 +17,10 @@ from scipy.optimize import nnls
 
 import streamfie
 from streamfie import models
-from streamfie.api.evaluate import rmse
 from streamfie.core.fragments import READS
 from streamfie.models import states
 from streamfie.models.uxm import class_counts
+from streamfie.results.scores import rmse
 from streamfie.store import Store
 
 DEFAULT = "default"

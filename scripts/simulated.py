@@ -12,12 +12,12 @@ from scoreboard import show
 from streamfie import BuildOptions, Compute, FitOptions, SimulationOptions
 from streamfie.api.arrays import as_stored, fit_stored
 from streamfie.api.build import atlas_from
-from streamfie.api.evaluate import rmse
 from streamfie.core.fragments import Fragments
 from streamfie.core.regions import POSITIONS
 from streamfie.engine import cluster
-from streamfie.engine.donor_samples import References
+from streamfie.engine.donor_samples import DonorSamples
 from streamfie.options import MIXTURES
+from streamfie.results.scores import rmse
 from streamfie.simulation.world import World, draw_proportions
 from streamfie.store.memory import MemoryStore
 
@@ -64,7 +64,7 @@ def built_atlas(options, random, depth=30, impurity=0):
         rows = {f"{name}-{n}": draw(world, pure + n * impurity * pure[0], random) for n in range(DONORS)}
         donors[name] = [entry.stored for entry in MemoryStore("", world.markers, rows).entries().values()]
     with cluster.connect(Compute()) as workers:
-        return atlas_from(References(donors, POSITIONS, {}), world.markers, BuildOptions(), workers)
+        return atlas_from(DonorSamples(donors, POSITIONS, {}), world.markers, BuildOptions(), workers)
 
 
 def cohort(options, random, size=SAMPLES, mixtures=MIXTURES):

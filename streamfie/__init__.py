@@ -6,21 +6,6 @@ Names load on first use, so that `streamfie --help` imports neither numba nor Da
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamfie.errors import InputError, StreamfieError, UsageError
-from streamfie.options import (
-    BuildOptions,
-    Compute,
-    Config,
-    FitOptions,
-    MarkerOptions,
-    MixOptions,
-    ReadOptions,
-    ReportOptions,
-    SimulationOptions,
-    Slurm,
-)
-from streamfie.version import __version__
-
 if TYPE_CHECKING:
     from streamfie.api.arrays import fit_arrays
     from streamfie.api.atlases import convert_atlas, export_atlas, import_atlas
@@ -38,31 +23,69 @@ if TYPE_CHECKING:
     from streamfie.atlas.editing import add_cell_types, merge_cell_types, subset_atlas
     from streamfie.atlas.formats.parquet import write_atlas
     from streamfie.atlas.loading import read_atlas
+    from streamfie.errors import InputError, StreamfieError, UsageError
+    from streamfie.options import (
+        BuildOptions,
+        Compute,
+        Config,
+        FitOptions,
+        MarkerOptions,
+        MixOptions,
+        ReadOptions,
+        ReportOptions,
+        SimulationOptions,
+        Slurm,
+    )
     from streamfie.results.tables import Results, read_results
+    from streamfie.version import __version__
 
 _HOMES = {
-    "atlas": ("Atlas",),
-    "atlas.editing": ("add_cell_types", "merge_cell_types", "subset_atlas"),
-    "atlas.loading": ("read_atlas",),
-    "atlas.formats.parquet": ("write_atlas",),
-    "results.tables": ("Results", "read_results"),
-    "api.arrays": ("fit_arrays",),
-    "api.atlases": ("convert_atlas", "export_atlas", "import_atlas"),
-    "api.build": ("build_atlas",),
-    "api.evaluate": ("evaluate",),
-    "api.fit": ("fit",),
-    "api.ingest": ("ingest",),
-    "api.inspection": ("origin", "residuals"),
-    "api.markers": ("select_markers",),
-    "api.mix": ("mix",),
-    "api.nightly": ("run",),
-    "api.report": ("report",),
-    "api.simulate": ("simulate",),
+    "Atlas": "atlas",
+    "BuildOptions": "options",
+    "Compute": "options",
+    "Config": "options",
+    "FitOptions": "options",
+    "InputError": "errors",
+    "MarkerOptions": "options",
+    "MixOptions": "options",
+    "ReadOptions": "options",
+    "ReportOptions": "options",
+    "Results": "results.tables",
+    "SimulationOptions": "options",
+    "Slurm": "options",
+    "StreamfieError": "errors",
+    "UsageError": "errors",
+    "__version__": "version",
+    "add_cell_types": "atlas.editing",
+    "build_atlas": "api.build",
+    "convert_atlas": "api.atlases",
+    "evaluate": "api.evaluate",
+    "export_atlas": "api.atlases",
+    "fit": "api.fit",
+    "fit_arrays": "api.arrays",
+    "import_atlas": "api.atlases",
+    "ingest": "api.ingest",
+    "merge_cell_types": "atlas.editing",
+    "mix": "api.mix",
+    "origin": "api.inspection",
+    "read_atlas": "atlas.loading",
+    "read_results": "results.tables",
+    "report": "api.report",
+    "residuals": "api.inspection",
+    "run": "api.nightly",
+    "select_markers": "api.markers",
+    "simulate": "api.simulate",
+    "subset_atlas": "atlas.editing",
+    "write_atlas": "atlas.formats.parquet",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"streamfie.{module}"), name)
-    raise AttributeError(f"module 'streamfie' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamfie' has no attribute {name!r}")
+    return getattr(import_module(f"streamfie.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

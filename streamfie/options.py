@@ -3,12 +3,19 @@
 import math
 import os
 import re
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from typing import Any, Protocol
 
 from streamfie.errors import UsageError, unknown_name
 
 LEAST_MEMORY = 128_000_000
+
+
+class Frame(Protocol):
+    """A polars or pandas data frame."""
+
+    @property
+    def columns(self) -> Any: ...
 
 
 def option(default: Any, text: str, metavar: str = "", **limits: Any) -> Any:
@@ -35,6 +42,10 @@ class Options:
                 if not least <= value <= most or value == math.inf:
                     allowed = f"{least:,} or more" if most == math.inf else f"from {least:,} to {most:,}"
                     raise UsageError(f"--{name} must be {allowed}, not {value}.")
+
+    def changed(self) -> dict[str, Any]:
+        """Those that differ from their default. Fingerprints take only these, so that a new option outdates nothing."""
+        return {name: value for name, value in asdict(self).items() if value != getattr(type(self), name)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +93,9 @@ class Compute(Options):
         size = re.fullmatch(r"(\d+(?:\.\d*)?) *(?:([KMGT])(I?))?B?", str(self.memory).strip().upper())
         if not size:
             raise UsageError(f"--memory {self.memory!r} is not a size. Write it like 2GB or 512MiB.")
-        return int(float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
+        number, prefix, is_binary = size.groups()
+        power = " KMGT".index(prefix or " ")
+        return int(float(number) * (1024 if is_binary else 1000) ** power)
 
     @property
     def local_workers(self) -> int:
@@ -129,8 +142,9 @@ class ReadOptions(Options):
         text = str(default if self.trim is None else self.trim).replace(" ", "")
         if not re.fullmatch(r"\d{1,6}((,\d{1,6}){3})?", text):
             raise UsageError(f"--trim takes one number, or four such as 3,3,10,3, not {self.trim!r}.")
-        a, b, c, d = map(int, (text.split(",") * 4)[:4])
-        return a, b, c, d
+        numbers = [int(number) for number in text.split(",")]
+        five_1, three_1, five_2, three_2 = numbers if len(numbers) == 4 else numbers * 4
+        return five_1, three_1, five_2, three_2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,7 +221,9 @@ class ReportOptions(Options):
         "Sheet column to compare samples by; may be repeated. [default: the first three that make groups]",
         "COLUMN",
     )
-    samples: str | None = option(None, "A sheet with a sample column, to add or correct metadata.", "FILE")
+    samples: str | Frame | None = option(
+        None, "A sheet with a sample column, to add or correct metadata.", "FILE"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,11 +14,11 @@ from simulated import built_atlas, cohort, column, covers, draw, fit
 import streamfie
 from streamfie import SimulationOptions
 from streamfie.api.arrays import as_stored, fit_stored
-from streamfie.api.evaluate import rmse
-from streamfie.atlas.summary import typical_of
+from streamfie.atlas.rates import typical_of
 from streamfie.core.fragments import METHYLATED, UNMETHYLATED, Fragments
 from streamfie.models import states
 from streamfie.models.profiles import Profiles
+from streamfie.results.scores import rmse
 from streamfie.simulation.world import World
 
 OPTIONS = SimulationOptions(cell_types=8, markers=640, depth=20, correlation=1, donor_variation=0.2)

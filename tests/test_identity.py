@@ -13,7 +13,8 @@ from helpers import epiread, indexed, lines, proportions, stored, table, tables_
 
 import streamfie
 import streamfie.readers.scan
-from streamfie.readers.sheet import read_sheet
+from streamfie.readers.cohort import read_sheet
+from streamfie.readers.sheet import Sheet
 from streamfie.store import Store
 
 
@@ -145,7 +146,7 @@ def test_lanes_may_spell_a_value_differently(tmp_path, again):
     sheet = write(
         tmp_path / "sheet.tsv", [("s", "a", "Zoë"), ("s", "b", again)], ["sample", "path", "patient"]
     )
-    assert read_sheet(str(sheet))[0].metadata == {"patient": "Zoë"}
+    assert read_sheet(Sheet.of(sheet))[0].metadata == {"patient": "Zoë"}
 
 
 @pytest.mark.parametrize("duplicate", [shutil.copy, os.link, os.symlink])

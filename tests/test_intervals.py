@@ -12,8 +12,8 @@ from streamfie import SimulationOptions
 from streamfie.engine.donor_errors import _leaks
 from streamfie.engine.outcome import Estimate
 from streamfie.models.base import Influence
-from streamfie.quality.diagnostics import Markers
-from streamfie.quality.intervals import Optimum, intervals, likeness_of
+from streamfie.quality.intervals import Optimum, confusability_of, intervals
+from streamfie.quality.markers import Markers
 from streamfie.simulation.world import World
 
 Z, Z_POWER = 1.959964, 1.644854
@@ -77,9 +77,9 @@ def test_one_stray_fragment_is_no_detection():
 
 def test_near_types_take_most_of_each_others_error():
     rates = np.array([[1.0, 1, 0, 0], [0, 0.5, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
-    likeness = likeness_of(rates)
-    assert likeness[0] == pytest.approx(np.array([0, 64, 1, 1]) / 3)
-    assert likeness_of(np.eye(5)).sum(axis=1) == pytest.approx(1)
+    confusability = confusability_of(rates)
+    assert confusability[0] == pytest.approx(np.array([0, 64, 1, 1]) / 3)
+    assert confusability_of(np.eye(5)).sum(axis=1) == pytest.approx(1)
 
 
 def test_donors_that_agree_still_get_the_usual_error():
@@ -156,7 +156,7 @@ def test_without_donors_misfit_takes_their_place(atlas, monkeypatch, model, unse
         draw(World(replace(OPTIONS, depth=20)), np.array([0.6, 0.3, 0.1, 0, 0, 0]), np.random.default_rng(4))
     ]
     found = []
-    monkeypatch.setattr("streamfie.quality.diagnostics.Markers.relative_misfit", lambda *_: 0.001)
+    monkeypatch.setattr("streamfie.quality.markers.Markers.relative_misfit", lambda *_: 0.001)
     monkeypatch.setattr(
         "streamfie.engine.estimate.intervals", lambda *given: found.append(given) or intervals(*given)
     )

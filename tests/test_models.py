@@ -15,7 +15,7 @@ from streamfie.atlas import Atlas, Classes, Counts, Epistates
 from streamfie.core.fragments import Fragments
 from streamfie.core.regions import Regions
 from streamfie.kernels.rates import weighted_logs
-from streamfie.models.solver import bounded_maximum
+from streamfie.models.simplex import bounded_maximum
 
 REGIONS, CPGS, TYPES = 14, 7, 4
 seeds = st.integers(0, 10**6)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamfie.api.fit import Reference, fit_store
+from streamfie.api.fit import ChosenAtlas, fit_store
 from streamfie.atlas import Atlas, Counts
 from streamfie.core.fragments import METHYLATED, READS, SITE_COUNTS, UNMETHYLATED, Fragments
 from streamfie.core.ragged import offsets_of
@@ -37,7 +37,7 @@ def fit_stored(
     """Fit rows that are in the store's form over the atlas's markers."""
     store = MemoryStore("", atlas.markers, samples, kind)
     with cluster.connect(compute or Compute(), client) as workers:
-        return fit_store(store, store.entries(), Reference.load(atlas, None, options), options, workers)
+        return fit_store(store, store.entries(), ChosenAtlas.load(atlas, None, options), options, workers)
 
 
 def fit_arrays(

@@ -9,7 +9,8 @@ from streamfie.engine.planning import Plan
 from streamfie.engine.reading import Ingested, carry_out, checked
 from streamfie.io import files
 from streamfie.options import Compute, ReadOptions
-from streamfie.readers import sheet
+from streamfie.readers.cohort import gather, require_sound, without_companions
+from streamfie.readers.sheet import Sheet, SheetLike
 from streamfie.store import Store
 
 
@@ -18,20 +19,21 @@ def ingest(
     *,
     regions: files.PathLike,
     store: files.PathLike,
-    samples: files.PathLike | None = None,
+    samples: SheetLike | None = None,
     options: ReadOptions | None = None,
     compute: Compute | None = None,
     client: Any = None,
 ) -> Ingested:
-    """Read files, or the sample sheet `samples`, into a store. Samples that are unchanged are skipped.
+    """Read files, or the sheet `samples` (a file or a data frame), into a store. Unchanged samples are skipped.
 
     A bad sample does not raise: it is listed in the result's `failed`, and the others finish.
     """
     listed = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
     loose = dict.fromkeys(files.absolute(path) for path in listed)
-    cohort = sheet.gather(sheet.without_companions(list(loose)), files.absolute(samples) if samples else None)
+    sheet = None if samples is None else Sheet.of(samples)
+    cohort = gather(without_companions(list(loose)), sheet)
     markers = read_regions(regions)
     options = checked(options or ReadOptions(), markers)
-    plan = Plan.of(Store.open(store, create=True), sheet.require_sound(cohort), markers, options)
+    plan = Plan.of(Store.open(store, create=True), require_sound(cohort), markers, options)
     with cluster.connect(compute or Compute(), client) as workers:
         return carry_out(plan, workers)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from streamfie import models
-from streamfie.api.fit import Reference
+from streamfie.api.fit import ChosenAtlas
 from streamfie.core import hashing
 from streamfie.core.fragments import READS, Fragments
 from streamfie.core.regions import Regions
@@ -15,16 +17,18 @@ from streamfie.errors import InputError, unknown_name
 from streamfie.io import files, tables
 from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions, ReadOptions
-from streamfie.quality.checks import Expectations
-from streamfie.quality.diagnostics import Markers
+from streamfie.quality.expectations import Expectations
 from streamfie.quality.marker_sums import MarkerSums
+from streamfie.quality.markers import Markers
+from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import collapse
 from streamfie.readers.sample import read_sample
-from streamfie.readers.sheet import Sample
 from streamfie.readers.source import ReadNames
 from streamfie.results import history
-from streamfie.results.tables import read_results
+from streamfie.results.tables import Results, loaded
 from streamfie.store import Store, Stored
+
+_TYPES = {"read": pl.String, "contig": pl.String, "start": pl.Int64, "end": pl.Int64, "pattern": pl.String}
 
 
 @dataclass(frozen=True)
@@ -37,19 +41,24 @@ class _Fitted:
     shares: np.ndarray
 
     @staticmethod
-    def load(results: files.PathLike, sample: str) -> "_Fitted":
-        found = read_results(results)
+    def load(results: files.PathLike | Results, sample: str) -> "_Fitted":
+        found = loaded(results)
+        name_of_results = found.folder or "this fit"
         run, estimates = found.run, {estimate.sample: estimate for estimate in found.fitted}
         if sample not in estimates:
             raise unknown_name("fitted sample", sample, estimates)
         options = FitOptions(**run.parameters)
-        if options.group or options.unknowns or "atlas" not in run.inputs:
+        if "atlas" not in run.inputs:
             raise InputError(
-                f"{results} was fitted with --group or --unknowns. Fit without; for unknowns, use its fitted_atlas.tsv."
+                f"{name_of_results}: its atlas was not a file. Save it with write_atlas, and fit again."
             )
-        store, reference = (
+        if options.group or options.unknowns:
+            raise InputError(
+                f"{name_of_results}: it had --group or --unknowns. Fit without; for unknowns, use its fitted_atlas.tsv."
+            )
+        store, chosen = (
             Store.open(run.inputs["store"]),
-            Reference.load(run.inputs["atlas"], run.inputs.get("thetas"), options),
+            ChosenAtlas.load(run.inputs["atlas"], run.inputs.get("thetas"), options),
         )
         regions, entries = store.regions(), store.entries()
         usable = {
@@ -62,16 +71,16 @@ class _Fitted:
         if not (
             regions
             and is_same_sample
-            and reference.inputs["atlas_fingerprint"] == run.inputs["atlas_fingerprint"]
+            and chosen.inputs["atlas_fingerprint"] == run.inputs["atlas_fingerprint"]
         ):
             raise InputError(
-                f"The store or the atlas has changed since {results} was written. Run the fit again."
+                f"The store or the atlas has changed since {name_of_results} was made. Run the fit again."
             )
         stored = usable[sample]
         model = models.model_named(estimates[sample].model)(
-            reference.atlas, regions, stored.receipt.coordinates, options
+            chosen.atlas, regions, stored.receipt.coordinates, options
         )
-        expected = Expectations.of(reference.atlas, model, regions, stored.receipt.coordinates)
+        expected = Expectations.of(chosen.atlas, model, regions, stored.receipt.coordinates)
         return _Fitted(
             stored,
             entries[sample].record.paths or stored.receipt.paths,
@@ -86,9 +95,24 @@ class _Fitted:
         return [list(regions.names()), regions.start.tolist(), regions.end.tolist()]
 
 
-def residuals(results: files.PathLike, sample: str) -> Iterator[bytes]:
-    """Tab-separated text, in pieces: each covered marker's observed and predicted methylation."""
-    fitted = _Fitted.load(results, sample)
+def residuals(results: files.PathLike | Results, sample: str, frame: bool = False) -> Any:
+    """Each covered marker's observed and predicted methylation: a polars `frame`, or tab-separated text in pieces."""
+    text = _residuals(_Fitted.load(results, sample))
+    return _as_frame(text) if frame else text
+
+
+def origin(results: files.PathLike | Results, sample: str, frame: bool = False) -> Any:
+    """Each read's posterior for every cell type, once for each region that it reaches; in the same two forms."""
+    text = _origins(_Fitted.load(results, sample))
+    return _as_frame(text) if frame else text
+
+
+def _as_frame(text: Iterator[bytes]) -> pl.DataFrame:
+    cells = pl.read_csv(b"".join(text), separator="\t", infer_schema=False)
+    return cells.cast({name: _TYPES.get(name, pl.Float64) for name in cells.columns})
+
+
+def _residuals(fitted: _Fitted) -> Iterator[bytes]:
     yield tables.to_tsv(["contig", "start", "end", "fragments", "observed", "predicted", "residual"], ())
     for rows in fitted.stored.row_groups():
         markers = Markers.of(
@@ -104,9 +128,9 @@ def residuals(results: files.PathLike, sample: str) -> Iterator[bytes]:
         )
 
 
-def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
-    """Tab-separated text, in pieces: each read's posterior for every cell type, once for each region it reaches."""
-    fitted, names = _Fitted.load(results, sample), ReadNames()
+def _origins(fitted: _Fitted) -> Iterator[bytes]:
+    sample = fitted.stored.receipt.sample
+    names = ReadNames()
     model, receipt = fitted.model, fitted.stored.receipt
     if receipt.kind != READS:
         raise InputError(f"{sample} holds counts, and origins need reads. Ingest its epireads or alignments.")
@@ -116,9 +140,8 @@ def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
             f"{sample} was fitted by {model.name}, which gives no origins. Fit with one of these: {able}."
         )
     source = Sample(sample, tuple(fitted.paths))
-    if receipt.inputs["files"] not in {
-        stamp_files(replace(source, snps=snps))[0] for snps in (None, receipt.options["snps"])
-    }:
+    stamps = {stamp_files(replace(source, snps=snps))[0] for snps in (None, receipt.options["snps"])}
+    if receipt.inputs["files"] not in stamps:
         raise InputError(
             f"{', '.join(source.paths)}: changed or missing since the ingest. Ingest and fit again."
         )
@@ -127,9 +150,8 @@ def origin(results: files.PathLike, sample: str) -> Iterator[bytes]:
     )
     yield tables.to_tsv(["read", "contig", "start", "end", "pattern", "count", *model.cell_types], ())
     for batch in reading.batches:
-        reads = batch.take(
-            np.flatnonzero(batch.counts)[np.argsort(batch.groups[batch.counts > 0], kind="stable")]
-        )
+        reads = batch.take(batch.counts > 0)
+        reads = reads.take(np.argsort(reads.groups, kind="stable"))
         rows = Fragments.concat([reads, collapse(batch, reading.regions).known_sites()])
         used, posteriors = model.origins(rows, fitted.shares)
         text = rows.calls.tobytes().decode()

@@ -8,16 +8,19 @@ from streamfie.api import fit
 from streamfie.api.config import read_config
 from streamfie.atlas.loading import read_regions
 from streamfie.engine import cluster
+from streamfie.engine.batches import require_usable
 from streamfie.engine.planning import Job, Plan
 from streamfie.engine.reading import Ingested, carry_out, checked
 from streamfie.errors import InputError, some
 from streamfie.io import files
 from streamfie.io.progress import log
 from streamfie.options import Config
-from streamfie.readers import index, sheet
+from streamfie.readers import index
+from streamfie.readers.cohort import gather, without_companions
+from streamfie.readers.sheet import Sheet
 from streamfie.results import history
 from streamfie.results.folder import ReportRecord, ResultsFolder
-from streamfie.results.report.drawing import draw_report, named_columns
+from streamfie.results.report.drawing import added_sheet_path, draw_report, named_columns
 from streamfie.results.tables import Results
 from streamfie.store import Entry, Store, natural_order
 from streamfie.store.schema import Record
@@ -31,7 +34,7 @@ class _Night:
     """All that is known before any work. Making it writes nothing."""
 
     plan: Plan
-    reference: fit.Reference
+    chosen: fit.ChosenAtlas
     folder: ResultsFolder
     previous: Results | None
     recent: set[str]  # samples with a file so new that it may be incomplete
@@ -39,27 +42,33 @@ class _Night:
 
     @staticmethod
     def of(config: Config) -> "_Night":
-        paths = sheet.without_companions(files.matching(config.watch)) if config.watch else []
+        paths = without_companions(files.matching(config.watch)) if config.watch else []
         if not paths and not config.samples:
             raise InputError(
                 f"No file matches {config.watch}. Check the pattern, and that its storage is mounted."
             )
-        inputs = (config.atlas, config.thetas, config.regions, config.samples, config.report.samples, *paths)
+        inputs = (
+            config.atlas,
+            config.thetas,
+            config.regions,
+            config.samples,
+            added_sheet_path(config.report),
+            *paths,
+        )
         folder = ResultsFolder(files.absolute(config.out), inputs)
         folder.require_room(for_tables=True, is_joint=config.fit.is_joint, for_report=True)
         regions = read_regions(config.regions or config.atlas)
-        cohort = sheet.gather(
-            list(map(files.absolute, paths)), config.samples and files.absolute(config.samples)
+        cohort = gather(
+            list(map(files.absolute, paths)), Sheet.of(config.samples) if config.samples else None
         )
         options = checked(config.read, regions)
-        reference = fit.Reference.load(config.atlas, config.thetas, config.fit)
+        chosen = fit.ChosenAtlas.load(config.atlas, config.thetas, config.fit)
         store = Store(files.absolute(config.store))
-        plan = Plan.of(
-            Store.open(store.path) if files.exists(store.manifest_path) else store, cohort, regions, options
-        )
-        return _Night(
-            plan, reference, folder, folder.previous(), *_arriving(plan.jobs, config.settle_seconds)
-        )
+        if files.exists(store.manifest_path):
+            store = Store.open(store.path)
+        plan = Plan.of(store, cohort, regions, options)
+        recent, unverifiable = _arriving(plan.jobs, config.settle_seconds)
+        return _Night(plan, chosen, folder, folder.previous(), recent, unverifiable)
 
 
 def _arriving(jobs: list[Job], settle_seconds: float) -> tuple[set[str], set[str]]:
@@ -78,17 +87,17 @@ def preview(config: Config) -> list[tuple[str, str, str]]:
     """For each sample, whether and why it would be ingested and fitted. Nothing is written."""
     night = _Night.of(config)
     jobs, entries = night.plan.jobs, night.plan.entries
-    if config.samples and not config.report.samples:
+    if config.samples and config.report.samples is None:
         named_columns({job.sample.name: job.sample.metadata for job in jobs}, config.report.group_by)
     stored = {
         job.sample.name: entry.stored
         for job in jobs
         if (entry := entries.get(job.sample.name)) and entry.stored and not job.refusal
     }
-    fit.require_usable(night.reference.atlas, config.fit, list(stored.values()))
+    require_usable(night.chosen.atlas, config.fit, list(stored.values()))
     samples = history.fingerprints(stored, history.twins_among(stored))
     samples |= {job.sample.name: "to be read" for job in jobs if job.reason and job.is_readable}
-    inputs = fit.shared_inputs(night.reference, config.fit)
+    inputs = fit.shared_inputs(night.chosen, config.fit)
     reasons = history.reasons_to_fit(night.previous, inputs, samples, config.fit.is_joint)
     rows = []
     for job in jobs:
@@ -130,7 +139,7 @@ def run(config: Config | files.PathLike, client: Any = None) -> Results | None:
         if not entries:
             return None
         results = fit.fit_store(
-            store, entries, night.reference, config.fit, workers, night.previous, night.folder.folder
+            store, entries, night.chosen, config.fit, workers, night.previous, night.folder.folder
         )
     timings = {
         "ingest": round(ingest_seconds, 3),
@@ -144,8 +153,7 @@ def run(config: Config | files.PathLike, client: Any = None) -> Results | None:
     except Exception:  # a misspelt column must not cost the night's estimates
         fit.publish_results(results, night.previous, night.folder, store)
         raise
-    fit.publish_results(results, night.previous, night.folder, store, report)
-    return results
+    return fit.publish_results(results, night.previous, night.folder, store, report)
 
 
 def _note_archived(plan: Plan) -> None:

@@ -20,11 +20,10 @@ def _is_parquet(path: str) -> bool:
 def read_atlas(path: files.PathLike, thetas: files.PathLike | None = None) -> Atlas:
     """Load a published table or streamfie's own atlas. An Epistate lambdas table needs its `thetas`."""
     path = files.absolute(path)
-    atlas = (
-        parquet.read(path)
-        if _is_parquet(path)
-        else published.read(path, files.absolute(thetas) if thetas else None)
-    )
+    if _is_parquet(path):
+        atlas = parquet.read(path)
+    else:
+        atlas = published.read(path, files.absolute(thetas) if thetas else None)
     if len(atlas.cell_types) > MAX_CELL_TYPES:
         raise InputError(f"{path}: {len(atlas.cell_types)} cell types, over the limit of {MAX_CELL_TYPES}.")
     return atlas

@@ -1,16 +1,23 @@
 """Choose markers from a stream of genome-wide counts, keeping only each cell type's best so far."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streamfie.atlas.rates import ratio, typical_of
+from streamfie.core.ragged import offsets_of, pack
+from streamfie.core.regions import Regions
 from streamfie.options import MarkerOptions
 
 # A block of CpGs is cut at this length.
 LONGEST_BLOCK = 2000
 # A TIM has fewer than this many cell types without reads.
 TOO_MANY_MISSING = 2
+# Without --min-depth: CelFiE's rule for the median type at a TIM, and enough for a block's mean in every type.
+LEAST_TIM_DEPTH = 15
+LEAST_BLOCK_DEPTH = 5
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,10 @@ class Stretch:
         return Stretch(
             self.contig, self.sites[rows], self.methylated[rows], self.depth[rows], self.is_allowed[rows]
         )
+
+    def only_within(self, allowed: Regions) -> "Stretch":
+        keys = pack(allowed.contig_ids([self.contig]), self.sites)
+        return replace(self, is_allowed=allowed.covers(keys))
 
     def __add__(self, other: "Stretch") -> "Stretch":
         names = ("sites", "methylated", "depth", "is_allowed")
@@ -47,9 +58,19 @@ class Marker:
     depth: np.ndarray
 
 
+@dataclass(frozen=True)
+class Candidates:
+    """An entry for each, with the meanings of `Marker`."""
+
+    targets: np.ndarray
+    scores: np.ndarray
+    sites: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+
 Groups = list[list[int]]  # the columns behind each target
-# From a stretch and the rows to judge: arrays of target, score, site, start and end.
-Finder = Callable[[Stretch, slice, Groups, MarkerOptions], tuple[np.ndarray, ...]]
+Finder = Callable[[Stretch, slice, Groups, MarkerOptions], Candidates]  # the slice has the rows to judge
 
 
 def _with_margins(stretches: Iterable[Stretch], margin: int) -> Iterator[tuple[Stretch, slice]]:
@@ -69,132 +90,128 @@ def _with_margins(stretches: Iterable[Stretch], margin: int) -> Iterator[tuple[S
         yield held, slice(first, len(held.sites))
 
 
-def _rates(methylated: np.ndarray, depth: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        return methylated / depth
+def _by_target(values: np.ndarray, groups: Groups) -> np.ndarray:
+    if len(groups) == values.shape[1]:
+        return values
+    return np.column_stack([values[:, columns].sum(axis=1) for columns in groups])
 
 
-def _median(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Of each row's `known` values; the others are NaN, which sorts last."""
-    ordered, rows = np.sort(values, axis=1), np.arange(len(values))
-    return (ordered[rows, (known - 1) // 2] + ordered[rows, known // 2]) / 2
-
-
-def _tims(stretch: Stretch, rows: slice, groups: Groups, options: MarkerOptions) -> tuple[np.ndarray, ...]:
+def _tims(stretch: Stretch, rows: slice, groups: Groups, options: MarkerOptions) -> Candidates:
+    """CelFiE's tissue-informative markers: the CpGs at which a target is furthest from the median."""
     own = stretch[rows]
-    methylated, depth = own.methylated, own.depth
-    if len(groups) < depth.shape[1]:
-        methylated, depth = (
-            np.column_stack([values[:, columns].sum(axis=1) for columns in groups])
-            for values in (methylated, depth)
-        )
-    known, least_depth = (
-        np.count_nonzero(depth, axis=1),
-        15 if options.min_depth is None else options.min_depth,
-    )
-    is_deep = _median(depth, np.full(len(depth), len(groups))) >= least_depth
-    usable = np.flatnonzero(own.is_allowed & is_deep & (len(groups) - known < TOO_MANY_MISSING) & (known > 1))
-    rates = _rates(methylated[usable], depth[usable])
-    differences = _median(rates, known[usable])[:, None] - rates
+    methylated = _by_target(own.methylated, groups)
+    depth = _by_target(own.depth, groups)
+    n_known = np.count_nonzero(depth, axis=1)
+    is_deep = typical_of(depth) >= (LEAST_TIM_DEPTH if options.min_depth is None else options.min_depth)
+    is_known = (len(groups) - n_known < TOO_MANY_MISSING) & (n_known > 1)
+    usable = np.flatnonzero(own.is_allowed & is_deep & is_known)
+    rates = ratio(methylated[usable], depth[usable])
+    differences = typical_of(rates)[:, None] - rates
     # Two types are equally far from their median, so each CpG goes to the less methylated.
     scores = np.nan_to_num(2 * differences if len(groups) == 2 else abs(differences), nan=-1).T
-    best = (
-        np.argpartition(-scores, options.top, axis=1)[:, : options.top]
-        if len(usable) > options.top
-        else np.indices(scores.shape)[1]
-    )
-    targets = np.indices(best.shape)[0].reshape(-1)
-    sites = own.sites[usable[best.reshape(-1)]]
-    return (
-        targets,
-        scores[targets, best.reshape(-1)],
-        sites,
-        np.maximum(sites - options.window, 0),
-        sites + 1 + options.window,
-    )
+    if len(usable) > options.top:
+        best = np.argpartition(-scores, options.top, axis=1)[:, : options.top]
+    else:
+        best = np.indices(scores.shape)[1]
+    targets = np.repeat(np.arange(len(groups)), best.shape[1])
+    best = best.reshape(-1)
+    sites = own.sites[usable[best]]
+    starts = np.maximum(sites - options.window, 0)
+    return Candidates(targets, scores[targets, best], sites, starts, sites + 1 + options.window)
 
 
-def _gaps(rates: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
-    """The target that is least methylated, and how far all others lie above all of it. NaN if any is unknown."""
-    group_of = np.empty(rates.shape[1], np.int64)
-    for number, columns in enumerate(groups):
-        group_of[columns] = number
-    targets = group_of[rates.argmin(axis=1)]
-    is_own = group_of == targets[:, None]
-    return targets, np.where(is_own, np.inf, rates).min(axis=1) - np.where(is_own, rates, -np.inf).max(axis=1)
+class _Windows:
+    """Counts over any run of a stretch's CpGs, from `first` to before `stop`."""
+
+    def __init__(self, stretch: Stretch, groups: Groups) -> None:
+        self.methylated_before = np.pad(np.cumsum(stretch.methylated, axis=0), ((1, 0), (0, 0)))
+        self.depth_before = np.pad(np.cumsum(stretch.depth, axis=0), ((1, 0), (0, 0)))
+        self.target_of = np.empty(stretch.depth.shape[1], np.int64)
+        for target, columns in enumerate(groups):
+            self.target_of[columns] = target
+
+    def depth(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        return self.depth_before[stop] - self.depth_before[first]
+
+    def gaps(self, first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least methylated target, and how far all others lie above all of it. NaN if any is unknown."""
+        rates = ratio(self.methylated_before[stop] - self.methylated_before[first], self.depth(first, stop))
+        targets = self.target_of[rates.argmin(axis=1)]
+        is_own = self.target_of == targets[:, None]
+        lowest_other = np.where(is_own, np.inf, rates).min(axis=1)
+        highest_own = np.where(is_own, rates, -np.inf).max(axis=1)
+        return targets, lowest_other - highest_own
 
 
-def _blocks(stretch: Stretch, rows: slice, groups: Groups, options: MarkerOptions) -> tuple[np.ndarray, ...]:
-    size, sites, least_depth = (
-        options.block_cpgs,
-        stretch.sites,
-        5 if options.min_depth is None else options.min_depth,
-    )
-    methylated, depth = (
-        np.concatenate([np.zeros((1, v.shape[1])), np.cumsum(v, axis=0)])
-        for v in (stretch.methylated, stretch.depth)
-    )
-    barred = np.concatenate([[0], np.cumsum(~stretch.is_allowed)])
+def _seeds(stretch: Stretch, windows: _Windows, options: MarkerOptions) -> tuple[np.ndarray, np.ndarray]:
+    """The first CpG and the target of each run of `block_cpgs` close CpGs that would make a marker."""
+    size = options.block_cpgs
+    least_depth = LEAST_BLOCK_DEPTH if options.min_depth is None else options.min_depth
+    barred_before = offsets_of(~stretch.is_allowed)
+    seeds = np.arange(max(len(stretch.sites) - size + 1, 0))
+    seeds = seeds[stretch.sites[seeds + size - 1] - stretch.sites[seeds] <= options.block_span]
+    seeds = seeds[barred_before[seeds + size] == barred_before[seeds]]
+    seeds = seeds[windows.depth(seeds, seeds + size).min(axis=1) >= least_depth * size]
+    targets, gaps = windows.gaps(seeds, seeds + size)
+    return seeds[gaps >= options.min_gap], targets[gaps >= options.min_gap]
 
-    def gaps(first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _gaps(_rates(methylated[stop] - methylated[first], depth[stop] - depth[first]), groups)
 
-    # Seeds are runs of `size` close CpGs. Overlapping seeds of one target make a block.
-    seeds = np.arange(max(len(sites) - size + 1, 0))
-    seeds = seeds[
-        (sites[seeds + size - 1] - sites[seeds] <= options.block_span)
-        & (barred[seeds + size] == barred[seeds])
-    ]
-    seeds = seeds[(depth[seeds + size] - depth[seeds]).min(axis=1) >= least_depth * size]
-    targets, seed_gaps = gaps(seeds, seeds + size)
-    seeds, targets = seeds[seed_gaps >= options.min_gap], targets[seed_gaps >= options.min_gap]
-    opens = np.flatnonzero((np.diff(seeds, prepend=-size) >= size) | (np.diff(targets, prepend=-1) != 0))
-    first, stop = seeds[opens], seeds[np.append(opens[1:], len(seeds))[: len(opens)] - 1] + size
-    judged = (first >= rows.start) & (first < rows.stop)
-    first, targets = first[judged], targets[opens][judged]
-    stop = np.minimum(stop[judged], np.searchsorted(sites, sites[first] + LONGEST_BLOCK))
+def _blocks(stretch: Stretch, rows: slice, groups: Groups, options: MarkerOptions) -> Candidates:
+    """Overlapping seeds of one target make a block."""
+    size = options.block_cpgs
+    sites = stretch.sites
+    windows = _Windows(stretch, groups)
+    seeds, targets = _seeds(stretch, windows, options)
+    opens_block = (np.diff(seeds, prepend=-size) >= size) | (np.diff(targets, prepend=-1) != 0)
+    first = seeds[opens_block]
+    stop = seeds[np.roll(opens_block, -1)] + size
+    is_judged = (first >= rows.start) & (first < rows.stop)
+    first = first[is_judged]
+    targets = targets[opens_block][is_judged]
+    stop = np.minimum(stop[is_judged], np.searchsorted(sites, sites[first] + LONGEST_BLOCK))
+
+    def is_useless(cpgs: np.ndarray) -> np.ndarray:
+        own_target, gap = windows.gaps(cpgs, cpgs + 1)
+        return (own_target != targets) | ~(gap >= options.min_gap / 2)
+
     for _ in range(size):  # a seed may overhang the block: shed end CpGs that do not tell the target apart
-        for edge, inwards in ((first, 1), (stop, -1)):
-            own_target, own_gap = gaps(edge - (inwards < 0), edge + (inwards > 0))
-            edge += inwards * (
-                ((own_target != targets) | ~(own_gap >= options.min_gap / 2)) & (stop - first > size)
-            )
-    scores = gaps(first, stop)[1]
+        first += is_useless(first) & (stop - first > size)
+        stop -= is_useless(stop - 1) & (stop - first > size)
+    _, scores = windows.gaps(first, stop)
     good = scores >= options.min_gap
-    return targets[good], scores[good], sites[first[good]], sites[first[good]], sites[stop[good] - 1] + 2
+    starts = sites[first[good]]
+    return Candidates(targets[good], scores[good], starts, starts, sites[stop[good] - 1] + 2)
 
 
 FINDERS: dict[str, Finder] = {"haplotype": _blocks, "tim": _tims}
 
 
+def _marker(stretch: Stretch, found: Candidates, row: int) -> Marker:
+    first, stop = np.searchsorted(stretch.sites, [found.starts[row], found.ends[row]])
+    return Marker(
+        contig=stretch.contig,
+        start=int(found.starts[row]),
+        end=int(found.ends[row]),
+        site=int(found.sites[row]),
+        target=int(found.targets[row]),
+        score=float(found.scores[row]),
+        methylated=stretch.methylated[first:stop].sum(axis=0),
+        depth=stretch.depth[first:stop].sum(axis=0),
+    )
+
+
 def select(stretches: Iterable[Stretch], groups: Groups, options: MarkerOptions) -> list[Marker]:
-    """The markers by target, best first."""
+    """The markers by target, best first. A site that two targets chose goes to neither."""
     best: list[list[Marker]] = [[] for _ in groups]
-    for stretch, rows in _with_margins(
-        stretches, max(options.window + 1, 2 * LONGEST_BLOCK + options.block_span)
-    ):
-        targets, scores, sites, starts, ends = FINDERS[options.method](stretch, rows, groups, options)
+    margin = max(options.window + 1, 2 * LONGEST_BLOCK + options.block_span)
+    for stretch, rows in _with_margins(stretches, margin):
+        found = FINDERS[options.method](stretch, rows, groups, options)
         to_beat = np.array([own[-1].score if len(own) == options.top else 0 for own in best])
-        for i in np.flatnonzero(scores > to_beat[targets]):
-            window = stretch[slice(*np.searchsorted(stretch.sites, [starts[i], ends[i]]))]
-            start, end, site, target = (int(column[i]) for column in (starts, ends, sites, targets))
-            best[target].append(
-                Marker(
-                    stretch.contig,
-                    start,
-                    end,
-                    site,
-                    target,
-                    float(scores[i]),
-                    window.methylated.sum(axis=0),
-                    window.depth.sum(axis=0),
-                )
-            )
-        best = [
-            sorted(own, key=lambda marker: (-marker.score, marker.contig, marker.site))[: options.top]
-            for own in best
-        ]
-    chosen: dict[tuple[str, int], list[Marker]] = {}
-    for marker in (marker for own in best for marker in own):
-        chosen.setdefault((marker.contig, marker.site), []).append(marker)
-    return [markers[0] for markers in chosen.values() if len(markers) == 1]
+        for row in np.flatnonzero(found.scores > to_beat[found.targets]).tolist():
+            best[found.targets[row]].append(_marker(stretch, found, row))
+        for own in best:
+            own.sort(key=lambda marker: (-marker.score, marker.contig, marker.site))
+            del own[options.top :]
+    markers = [marker for own in best for marker in own]
+    claims = Counter((marker.contig, marker.site) for marker in markers)
+    return [marker for marker in markers if claims[marker.contig, marker.site] == 1]

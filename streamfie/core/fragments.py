@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,17 @@ MISSING = ord(".")
 READS = "reads"
 SITE_COUNTS = "site_counts"
 REGION_COUNTS = "region_counts"
+
+
+class FragmentArrays(NamedTuple):
+    """`Fragments` as kernels take them."""
+
+    groups: np.ndarray
+    offsets: np.ndarray
+    sites: np.ndarray
+    calls: np.ndarray
+    counts: np.ndarray
+    mates: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -89,9 +101,8 @@ class Fragments:
         return len(self.counts)
 
     @property
-    def arrays(self) -> tuple[np.ndarray, ...]:
-        """The fields in order, as kernels take them."""
-        return self.groups, self.offsets, self.sites, self.calls, self.counts, self.mates
+    def arrays(self) -> FragmentArrays:
+        return FragmentArrays(self.groups, self.offsets, self.sites, self.calls, self.counts, self.mates)
 
     @property
     def nbytes(self) -> int:

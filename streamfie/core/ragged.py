@@ -1,5 +1,7 @@
 """Rows of different lengths in one flat array, and sorted keys that pack a group with a position."""
 
+import itertools
+
 import numpy as np
 
 LOW_BITS = 0xFFFFFFFF
@@ -26,3 +28,29 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """All of range(start, start + length), one span after another."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def row_sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The sums of consecutive runs of rows, of these lengths."""
+    sums = np.zeros((len(lengths), *values.shape[1:]))
+    starts = np.cumsum(lengths) - lengths
+    sums[lengths > 0] = np.add.reduceat(values, starts[lengths > 0])
+    return sums
+
+
+def run_edges(labels: np.ndarray) -> list[tuple[int, int]]:
+    """(first, stop) of each run of equal labels."""
+    changes = np.flatnonzero(np.diff(labels)) + 1
+    return list(itertools.pairwise([0, *changes.tolist(), len(labels)]))
+
+
+def count_runs(regions: np.ndarray) -> int:
+    """How many regions these rows, in region order, come from."""
+    return int(np.count_nonzero(regions[1:] != regions[:-1])) + (len(regions) > 0)
+
+
+def sum_runs(values: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """The sum of the rows of each region."""
+    if not len(regions):
+        return values
+    return np.add.reduceat(values, np.flatnonzero(np.diff(regions, prepend=-1)))

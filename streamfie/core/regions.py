@@ -29,6 +29,11 @@ def contig_order(name: str) -> tuple[int, int, str]:
     )
 
 
+def are_cpg_indices(sites: np.ndarray) -> bool:
+    """Whether sorted sites count CpGs and not bases. Most indices are consecutive, and no two CpGs' positions are."""
+    return len(sites) > 1 and bool(np.mean(np.diff(sites) == 1) > 0.5)
+
+
 @dataclass(frozen=True)
 class Regions:
     """Intervals in order of contig, start and end. CpG indices are wgbstools', or NO_INDEX."""
@@ -52,7 +57,8 @@ class Regions:
         """The distinct intervals among these rows, and each row's place among them."""
         spelt = {contig_key(name): name for name in reversed(names)}
         contigs = tuple(sorted(spelt.values(), key=contig_order))
-        contig = _contig_ids(contigs, names)[contig]
+        numbers = {contig_key(name): number for number, name in enumerate(contigs)}
+        contig = np.array([numbers[contig_key(name)] for name in names], np.int64)[contig]
         keys = pack(contig, start)
         order = np.lexsort((end, keys))
         is_new = (np.diff(keys[order], prepend=-1) != 0) | (np.diff(end[order], prepend=-1) != 0)
@@ -85,6 +91,10 @@ class Regions:
         """The number that these regions give each contig name, or -1."""
         return np.array([self._numbers.get(contig_key(name), -1) for name in names], np.int64)
 
+    def contigs_of(self, other: "Regions") -> np.ndarray:
+        """The same for each of the other's rows."""
+        return self.contig_ids(other.contigs)[other.contig]
+
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {contig_key(name): number for number, name in enumerate(self.contigs)}
@@ -108,7 +118,13 @@ class Regions:
     def start_keys(self) -> np.ndarray:
         return pack(self.contig, self.start)
 
-    def reach_keys(self) -> np.ndarray:
+    def bounds_in(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Region i holds keys[first[i] : stop[i]], of sorted packed sites."""
+        first = np.searchsorted(keys, self.start_keys())
+        stop = np.searchsorted(keys, pack(self.contig, self.end))
+        return first, np.maximum(stop, first)
+
+    def furthest_ends(self) -> np.ndarray:
         """For each region, the furthest end of it and all before it."""
         return np.maximum.accumulate(pack(self.contig, self.end))
 
@@ -121,28 +137,21 @@ class Regions:
     def merged(self, before: int = 0, after: int = 0, gap: int = 0) -> "Regions":
         """Disjoint intervals that cover these, each first widened to the left and right."""
         start = np.maximum(self.start - before, 0)
-        reach = np.maximum.accumulate(pack(self.contig, np.minimum(self.end + after, 2**31 - 1)))
-        first = np.flatnonzero(np.concatenate([[True], pack(self.contig, start)[1:] > reach[:-1] + gap]))
+        furthest = np.maximum.accumulate(pack(self.contig, np.minimum(self.end + after, 2**31 - 1)))
+        first = np.flatnonzero(np.concatenate([[True], pack(self.contig, start)[1:] > furthest[:-1] + gap]))
         last = np.append(first[1:], len(self)) - 1
         none = np.full(len(first), NO_INDEX)
-        return Regions(self.contigs, self.contig[first], start[first], reach[last] & LOW_BITS, none, none)
+        return Regions(self.contigs, self.contig[first], start[first], furthest[last] & LOW_BITS, none, none)
 
     def covers(self, keys: np.ndarray) -> np.ndarray:
         """Whether each packed site lies in some region."""
         last = np.searchsorted(self.start_keys(), keys, side="right") - 1
-        return (last >= 0) & (keys < self.reach_keys()[last])
+        return (last >= 0) & (keys < self.furthest_ends()[last])
 
     def rows_in(self, other: "Regions") -> np.ndarray:
         """For each region, the row of `other` with the same coordinates, or -1."""
-        ids = self.contig_ids(other.contigs)[other.contig]
-        rows = {
-            key: row
-            for row, key in enumerate(zip(pack(ids, other.start).tolist(), other.end.tolist(), strict=True))
-        }
+        starts = pack(self.contigs_of(other), other.start)
+        offered = zip(starts.tolist(), other.end.tolist(), strict=True)
+        rows = {key: row for row, key in enumerate(offered)}
         wanted = zip(self.start_keys().tolist(), self.end.tolist(), strict=True)
         return np.array([rows.get(key, -1) for key in wanted], np.int64)
-
-
-def _contig_ids(contigs: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    ids = {contig_key(name): i for i, name in enumerate(contigs)}
-    return np.array([ids.get(contig_key(name), -1) for name in names], np.int64)

@@ -10,15 +10,16 @@ from streamfie.atlas import Atlas, Donors
 from streamfie.core.fragments import READS
 from streamfie.core.regions import Regions
 from streamfie.engine.cluster import Workers
-from streamfie.engine.donor_samples import References, over_references
-from streamfie.engine.estimate import Fitting, estimate_each
+from streamfie.engine.donor_samples import DonorSamples, over_donors
+from streamfie.engine.estimate import estimate_each
+from streamfie.engine.fitting import Fitting
 from streamfie.engine.outcome import Estimate
 from streamfie.io.progress import track
 from streamfie.models.tally import atlas_of, tally
 from streamfie.options import FitOptions
 from streamfie.store import Stored
 
-# Each fold costs another pass over the references.
+# Each fold costs another pass over the donors.
 FOLDS = 3
 # The error that a donor's markers share shows in a part of them, so a large atlas uses only its first.
 MARKERS_PER_TYPE, LEAST_MARKERS = 50, 2500
@@ -30,55 +31,55 @@ class _Fold:
     left_out: list[Stored]
 
 
-def measure_donors(references: References, markers: Regions, workers: Workers) -> Donors | None:
+def measure_donors(donors: DonorSamples, markers: Regions, workers: Workers) -> Donors | None:
     """None if no cell type has two donors."""
-    folds = list(_folds(references, markers, workers))
+    folds = list(_folds(donors, markers, workers))
     if not folds:
         return None
     type_of = {
-        stored.receipt.sample: column
-        for column, own in enumerate(references.donors.values())
-        for stored in own
+        stored.receipt.sample: column for column, own in enumerate(donors.by_type.values()) for stored in own
     }
-    leaks = []
-    for as_reads in (True, False):
-        estimates: list[Estimate] = []
-        likenesses = []
-        for fold in folds:
-            samples = [stored for stored in fold.left_out if stored.receipt.kind == READS or not as_reads]
-            setting = (fold.atlas, markers, references.coordinates, FitOptions())
-            model = models.choose(None, fold.atlas, as_reads, joint=False)(*setting)
-            if samples and model.used.any():
-                fitting = Fitting.of(model, *setting)
-                estimates += track(
-                    estimate_each(samples, fitting, workers), len(samples), "Leaving donors out"
-                )
-                likenesses.append(fitting.expected.likeness)
-        fitted = sorted((own for own in estimates if own.converged), key=lambda own: own.sample)
-        if fitted:
-            leaks.append(_leaks(fitted, [type_of[own.sample] for own in fitted], np.mean(likenesses, axis=0)))
-        else:
-            leaks.append(np.full((len(references.donors),) * 2, np.nan))
-    return Donors(*leaks)
+    return Donors(
+        reads=_measure(folds, True, type_of, markers, workers),
+        counts=_measure(folds, False, type_of, markers, workers),
+    )
 
 
-def _folds(references: References, markers: Regions, workers: Workers) -> Iterator[_Fold]:
-    n_used = min(max(MARKERS_PER_TYPE * len(references.donors), LEAST_MARKERS), len(markers))
+def _measure(
+    folds: list[_Fold], as_reads: bool, type_of: dict[str, int], markers: Regions, workers: Workers
+) -> np.ndarray:
+    """The leaks under the default model for reads, or for counts."""
+    estimates: list[Estimate] = []
+    confusabilities = []
+    for fold in folds:
+        samples = [stored for stored in fold.left_out if stored.receipt.kind == READS or not as_reads]
+        setting = (fold.atlas, markers, fold.atlas.coordinates, FitOptions())
+        model = models.choose(None, fold.atlas, as_reads, joint=False)(*setting)
+        if samples and model.used.any():
+            fitting = Fitting.of(model, *setting)
+            estimates += track(estimate_each(samples, fitting, workers), len(samples), "Leaving donors out")
+            confusabilities.append(fitting.expected.confusability)
+    fitted = sorted((own for own in estimates if own.converged), key=lambda own: own.sample)
+    if not fitted:
+        return np.full((len(folds[0].atlas.cell_types),) * 2, np.nan)
+    return _leaks(fitted, [type_of[own.sample] for own in fitted], np.mean(confusabilities, axis=0))
+
+
+def _folds(donors: DonorSamples, markers: Regions, workers: Workers) -> Iterator[_Fold]:
+    n_used = min(max(MARKERS_PER_TYPE * len(donors.by_type), LEAST_MARKERS), len(markers))
     used = markers.take(np.arange(n_used))
     for fold in range(FOLDS):
-        left_out = [
-            stored for own in references.donors.values() if len(own) > 1 for stored in own[fold::FOLDS]
-        ]
+        left_out = [stored for own in donors.by_type.values() if len(own) > 1 for stored in own[fold::FOLDS]]
         if not left_out:
             return
         names = {stored.receipt.sample for stored in left_out}
         kept = {
             name: [stored for stored in own if stored.receipt.sample not in names]
-            for name, own in references.donors.items()
+            for name, own in donors.by_type.items()
         }
-        tallied = over_references(tally, replace(references, donors=kept), used, workers)
+        tallied = over_donors(tally, replace(donors, by_type=kept), used, workers)
         if len(tallied.sites):
-            atlas = atlas_of(tallied, tuple(kept), used, references.coordinates)
+            atlas = atlas_of(tallied, tuple(kept), used, donors.coordinates)
             yield _Fold(atlas, [_before(stored, n_used) for stored in left_out])
 
 
@@ -90,13 +91,13 @@ def _before(stored: Stored, stop_region: int) -> Stored:
     )
 
 
-def _leaks(estimates: list[Estimate], cell_types: list[int], likeness: np.ndarray) -> np.ndarray:
+def _leaks(estimates: list[Estimate], cell_types: list[int], confusability: np.ndarray) -> np.ndarray:
     """The mean squared share, beyond sampling, that each type's donors gave to each other type."""
-    squares = np.zeros(likeness.shape)
+    squares = np.zeros(confusability.shape)
     for estimate, cell_type in zip(estimates, cell_types, strict=True):
         squares[cell_type] += np.square(estimate.proportion) - np.square(estimate.sampling_error)
     squares = np.maximum(squares, 0) * (1 - np.eye(len(squares)))
     n_donors = np.bincount(cell_types, minlength=len(squares))[:, None]
     # A few donors can agree by chance, so each type gets one more, who is as odd as the atlas's mean donor.
-    usual = likeness * squares.sum() / (n_donors * likeness).sum()
+    usual = confusability * squares.sum() / (n_donors * confusability).sum()
     return (squares + usual) / (n_donors + 1)

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamfie.core.fragments import READS, REGION_COUNTS, Fragments
+from streamfie.core.ragged import run_edges
 from streamfie.core.regions import Regions
 from streamfie.engine.cluster import Failure, Workers
 from streamfie.engine.planning import Plan
@@ -18,7 +19,8 @@ from streamfie.io import files, owners
 from streamfie.io.progress import track
 from streamfie.models.tally import Tally
 from streamfie.options import ReadOptions
-from streamfie.readers.sheet import read_sheet
+from streamfie.readers.cohort import read_sheet
+from streamfie.readers.sheet import Sheet
 from streamfie.store import Store, Stored
 
 # Memory for each stored site while a run of regions is summarised, copies included.
@@ -27,23 +29,23 @@ Summed = TypeVar("Summed", bound=Tally)
 
 
 @dataclass(frozen=True)
-class References:
-    donors: dict[str, list[Stored]]  # by cell type, in the sheet's order
+class DonorSamples:
+    by_type: dict[str, list[Stored]]  # in the sheet's order
     coordinates: str
     failed: dict[str, str]
 
 
 @contextlib.contextmanager
-def stored_references(
-    sheet: files.PathLike,
+def stored_donors(
+    sheet: Sheet,
     regions: Regions,
     options: ReadOptions,
     workers: Workers,
     store: files.PathLike | None,
     beside: str,
-) -> Iterator[References]:
+) -> Iterator[DonorSamples]:
     """Without a `store` to keep, one is made next to the path `beside`, where workers can see it, and then removed."""
-    cohort = read_sheet(files.absolute(sheet), required=("cell_type",))
+    cohort = read_sheet(sheet, required=("cell_type",))
     if len({sample.metadata["cell_type"] for sample in cohort}) < 2:
         raise InputError(f"{sheet} names only one cell type. A reference needs two or more.")
     with owners.scratch_in(files.split(beside)[0]) as scratch:
@@ -67,21 +69,20 @@ def stored_references(
             raise InputError(
                 f"{sheet} mixes pat or beta files with files that have positions. Give the CpG dictionary with --cpgs."
             )
-        yield References(donors, receipts[0].coordinates, failed)
+        yield DonorSamples(donors, receipts[0].coordinates, failed)
 
 
-def over_references(
-    summarise: Callable[..., Summed], references: References, markers: Regions, workers: Workers
+def over_donors(
+    summarise: Callable[..., Summed], donors: DonorSamples, markers: Regions, workers: Workers
 ) -> Summed:
     """Apply `tally` or `summarise` to runs of regions that fit the workers' memory, and join the results."""
     sites = np.zeros(len(markers))
-    for stored in itertools.chain(*references.donors.values()):
+    for stored in itertools.chain(*donors.by_type.values()):
         for first, stop, _, n_sites in stored.receipt.row_groups:
             sites[first:stop] += n_sites / (stop - first)
     size = min(workers.memory / BYTES_PER_SITE, sites.sum() / workers.count + 1)
-    edges = [0, *(np.flatnonzero(np.diff((np.cumsum(sites) - sites) // size)) + 1).tolist(), len(markers)]
-    runs = list(itertools.pairwise(edges))
-    shared = (summarise, references, markers.measured_in(references.coordinates))
+    runs = run_edges((np.cumsum(sites) - sites) // size)
+    shared = (summarise, donors, markers.measured_in(donors.coordinates))
     done = dict(track(workers.each(_summarise_run, runs, shared), len(runs), "Summarising", "block"))
     for outcome in done.values():
         if isinstance(outcome, Failure):
@@ -92,15 +93,11 @@ def over_references(
     )
 
 
-def _summarise_run(run: tuple[int, int], shared: tuple[Callable[..., Tally], References, Regions]) -> Tally:
-    summarise, references, regions = shared
-    reads, counts = (
-        [
-            Fragments.concat(
-                [stored.between(*run) for stored in donors if (stored.receipt.kind == READS) == are_reads]
-            )
-            for donors in references.donors.values()
-        ]
-        for are_reads in (True, False)
-    )
+def _summarise_run(run: tuple[int, int], shared: tuple[Callable[..., Tally], DonorSamples, Regions]) -> Tally:
+    summarise, donors, regions = shared
+    reads = []
+    counts = []
+    for own in donors.by_type.values():
+        reads.append(Fragments.concat([one.between(*run) for one in own if one.receipt.kind == READS]))
+        counts.append(Fragments.concat([one.between(*run) for one in own if one.receipt.kind != READS]))
     return summarise(reads, counts, regions, *run)

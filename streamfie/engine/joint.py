@@ -1,7 +1,8 @@
 """Joint fits: every sample has its own proportions, and all share one re-estimated atlas."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,20 +10,29 @@ from streamfie.atlas import Atlas, Counts
 from streamfie.engine import tiles
 from streamfie.engine.checkpoint import Checkpoint
 from streamfie.engine.cluster import Failure, Workers
-from streamfie.engine.estimate import Fitting, checked_survey, no_calls
+from streamfie.engine.fitting import Fitting, Solution
 from streamfie.engine.outcome import Estimate
 from streamfie.errors import InputError
 from streamfie.io.progress import log, track
 from streamfie.models.learning import LearningModel
-from streamfie.models.solver import Ascent, Move, normalised
-from streamfie.quality.diagnostics import Outcome, diagnose
+from streamfie.models.simplex import normalised
+from streamfie.models.solver import Ascent, Move
+from streamfie.quality.evidence import Evidence
+from streamfie.quality.flags import flags_of
 from streamfie.quality.marker_sums import MarkerSums
 from streamfie.store import Stored
 
 MAX_SAMPLES = 5000
 # Each random start gets this many rounds; the best then goes on alone.
 TRIAL_ROUNDS = 25
+# An unknown with less than this cannot have taken much from the known types.
 LOOSE_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class _Diagnosis:
+    flags: list[str]
+    unexplained: float
 
 
 def estimate_jointly(
@@ -45,29 +55,37 @@ def estimate_jointly(
         best = fitting.ascent(problem, Move(model.uniform(len(samples))))
         if not (empty := list(itertools.compress(samples, best.statistics.weight == 0))):
             break
-        failed |= {sample.receipt.sample: str(no_calls(fitting)) for sample in empty}
+        failed |= {sample.receipt.sample: str(fitting.no_calls()) for sample in empty}
         del problem, best
     failures = [Estimate.failed(name, message) for name, message in failed.items()]
     if not samples:
         return failures, None
     if not checkpoint.resume(best) and options.unknowns and options.restarts > 1 and options.solver != "em":
         best = _best_start(best, problem, fitting)
-    rounds = iter(lambda: best.converged or best.rounds >= options.max_rounds, True)
-    for _ in track(rounds, None, "Fitting jointly", "round"):
+    for _ in track(_rounds(best, options.max_rounds), None, "Fitting jointly", "round"):
         checkpoint.offer(best)
         best.step()
     estimates, atlas = _conclude(samples, best, model, fitting, diagnosed)
     return failures + estimates, atlas
 
 
-def _diagnose(sample: Stored, fitting: Fitting) -> tuple[list[str], float]:
-    """Its flags, and its unexplained share."""
-    survey = checked_survey(sample, fitting)
-    sums = MarkerSums.concat([MarkerSums.of(rows, None) for rows in sample.row_groups()])
-    # It is judged before the fit, by models that have no stand-ins, so its shares are not needed.
-    outcome = Outcome(sample.receipt.regions_covered, np.empty(0), {}, fitting.options.unknowns > 0)
-    found = diagnose(sample, survey, sums, fitting.expected, outcome)
-    return found.flags, found.unexplained
+def _rounds(ascent: Ascent, most: int) -> Iterator[int]:
+    while not ascent.converged and ascent.rounds < most:
+        yield ascent.rounds
+
+
+def _diagnose(sample: Stored, fitting: Fitting) -> _Diagnosis:
+    evidence = Evidence(
+        receipt=sample.receipt,
+        subsample=fitting.checked_subsample(sample),
+        sums=MarkerSums.concat([MarkerSums.of(rows, None) for rows in sample.row_groups()]),
+        expected=fitting.expected,
+        covered=sample.receipt.regions_covered,
+        shares=np.empty(0),
+        stand_ins={},
+        has_unknowns=fitting.options.unknowns > 0,
+    )
+    return _Diagnosis(flags_of(evidence), evidence.unexplained)
 
 
 def _loose_unknowns(shares: np.ndarray, model: LearningModel) -> list[str]:
@@ -86,9 +104,8 @@ def _best_start(best: Ascent, problem: tiles.LearningProblem, fitting: Fitting) 
     rounds = min(TRIAL_ROUNDS, options.max_rounds)
     best.run(rounds)
     for restart in track(range(1, options.restarts), options.restarts - 1, "Trying other starts", "start"):
-        start = normalised(
-            np.random.default_rng([options.seed, restart]).gamma(2, size=best.proportions.shape)
-        )
+        random = np.random.default_rng([options.seed, restart])
+        start = normalised(random.gamma(2, size=best.proportions.shape))
         other = fitting.ascent(problem.restarted(), Move(start, restart=restart))
         other.run(rounds)
         log.debug(
@@ -103,25 +120,19 @@ def _conclude(
     ascent: Ascent,
     model: LearningModel,
     fitting: Fitting,
-    diagnosed: dict[str, tuple[list[str], float]],
+    diagnosed: dict[str, _Diagnosis],
 ) -> tuple[list[Estimate], Atlas]:
     assert isinstance(ascent.problem, tiles.LearningProblem)
     known = len(model.cell_types) - model.unknowns
     by_share = known + np.argsort(-ascent.proportions[:, known:].mean(axis=0), kind="stable")
     order = np.concatenate([np.arange(known), by_share])
     methylated, depth = ascent.problem.fitted_counts(ascent.proportions)[:, :, order]
-    loose = [_loose_unknowns(shares, model) for shares in ascent.proportions[:, order]]
-    estimates = [
-        fitting.estimate(
-            sample,
-            ascent.proportions[row, order],
-            ascent.statistics,
-            row,
-            ascent.rounds,
-            ascent.converged,
-            [*diagnosed[sample.receipt.sample][0], *loose[row]],
-            diagnosed[sample.receipt.sample][1],
-        )
-        for row, sample in enumerate(samples)
-    ]
-    return estimates, Atlas(model.cell_types, model.loci, Counts(model.loci, methylated, depth))
+    solution = Solution.of(ascent)
+    estimates = []
+    for row, sample in enumerate(samples):
+        name = sample.receipt.sample
+        shares = ascent.proportions[row, order]
+        flags = diagnosed[name].flags + _loose_unknowns(shares, model)
+        estimates.append(fitting.estimate(name, shares, solution, row, flags, diagnosed[name].unexplained))
+    counts = Counts(model.intervals, methylated, depth, model.loci.is_summed)
+    return estimates, Atlas(model.cell_types, model.intervals, counts)

@@ -1,15 +1,16 @@
 """What an ingest must do to bring a store up to date, and what it must not. Every command that ingests starts here."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from streamfie.core import hashing
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError, redact, redacted, some
 from streamfie.io import files
 from streamfie.options import ReadOptions
+from streamfie.readers.cohort import Sample
 from streamfie.readers.index import find_indexes
-from streamfie.readers.sheet import Sample
+from streamfie.readers.sheet import FRAME
 from streamfie.store import Entry, Store
 from streamfie.store.schema import UNKNOWN_SHEET
 
@@ -45,17 +46,13 @@ class Plan:
     @staticmethod
     def of(store: Store, cohort: Sequence[Sample], regions: Regions, options: ReadOptions) -> "Plan":
         """Nothing is written, and the store need not exist."""
-        # Only options that differ from their default count, so that a new one does not outdate every store.
-        settings = {
-            name: value for name, value in asdict(options).items() if value != getattr(ReadOptions, name)
-        }
+        settings = options.changed()
         settings |= {name: files.stamp(path) for name in FILE_OPTIONS if (path := getattr(options, name))}
         common = {"regions": regions.digest(), "options": hashing.digest(settings), "release": str(REVISION)}
         entries, current = store.entries(), store.regions()
         jobs = [_job(sample, common, entries.get(sample.name)) for sample in cohort]
-        plan = Plan(
-            store, regions, options, entries, jobs, not current or current.digest() != common["regions"]
-        )
+        has_new_regions = not current or current.digest() != common["regions"]
+        plan = Plan(store, regions, options, entries, jobs, has_new_regions)
         if current and plan.has_new_regions:
             plan._require_none_stranded(current.digest())
         return plan
@@ -88,9 +85,9 @@ def stamp_files(sample: Sample) -> tuple[str, list[str]]:
         }
     except (InputError, OSError):
         return "", []  # reading it will say why
-    return hashing.digest(sorted(stamp for _, stamp in found.values())), [
-        found[path][0] for path in sample.paths
-    ]
+    stamps = sorted(stamp for _, stamp in found.values())
+    probes = [found[path][0] for path in sample.paths]
+    return hashing.digest(stamps), probes
 
 
 def _job(sample: Sample, common: dict[str, str], entry: Entry | None) -> Job:
@@ -120,7 +117,8 @@ def _would_replace(sample: Sample, probes: list[str], entry: Entry) -> str:
     """Why these files must not take the place of a stored sample of their name, or ''."""
     assert entry.stored is not None
     record, receipt = entry.record, entry.stored.receipt
-    if sample.sheet and record.sheet in (redacted(sample.sheet), "", UNKNOWN_SHEET):
+    is_same_sheet = record.sheet == redacted(sample.sheet) != FRAME  # nothing tells one frame from another
+    if sample.sheet and (is_same_sheet or record.sheet in ("", UNKNOWN_SHEET)):
         return ""  # a sheet is asked for on purpose, unless another sheet has the name
     paths = record.paths if len(record.paths) == len(receipt.paths) else receipt.paths
     stored_probes = receipt.probes or [files.probe(path) if files.exists(path) else "" for path in paths]

@@ -13,9 +13,9 @@ from streamfie.io import files
 from streamfie.io.progress import log, track
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs
+from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import collapse
 from streamfie.readers.sample import read_sample
-from streamfie.readers.sheet import Sample
 from streamfie.store import Store, parquet
 from streamfie.store.schema import Receipt, Record
 
@@ -40,7 +40,7 @@ def checked(options: ReadOptions, regions: Regions) -> ReadOptions:
     for path in paths.values():
         files.open_input(path).close()
     options = replace(options, **paths)  # type: ignore[arg-type]
-    cpgs.check_reference(regions, options)
+    cpgs.check_genome(regions, options)
     return options
 
 

@@ -4,17 +4,17 @@ A block is the unit of summing and depends only on the data. A tile is a run of 
 unit of scheduling. So neither the workers nor the memory budget can change a result.
 """
 
-import collections
 import copy
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
+from streamfie.core.ragged import run_edges
 from streamfie.engine.cluster import Handle, Workers
 from streamfie.models.base import Block, Influence, Model, Statistics
 from streamfie.models.learning import LearningBlock, LearningModel, Rates
@@ -25,10 +25,10 @@ from streamfie.store import Stored
 # The rest of a worker's memory goes to the libraries, the atlas and the block in hand.
 RESIDENT_SHARE = 0.22
 TILES_PER_WORKER = 4
-
-
 # A joint block's CpGs. Fewer would make its statistics, which are per sample, larger than its data.
 JOINT_BLOCK_CPGS = 4096
+# The reads of more samples than this get a shorter block, so that it stays the same size.
+JOINT_BLOCK_SAMPLES = 100
 
 
 @dataclass(frozen=True)
@@ -57,20 +57,14 @@ def spans_of(sample: Stored, model: Model) -> list[Span]:
 
 def joint_spans(samples: Sequence[Stored], model: LearningModel) -> list[Span]:
     """Runs of regions across all samples, so that each block owns its part of the atlas."""
-    offsets = model.slots.offsets
+    offsets = model.loci.offsets
     rows, sites = np.sum([group[2:] for sample in samples for group in sample.receipt.row_groups], axis=0)
-    size = JOINT_BLOCK_CPGS if not model.needs_reads else JOINT_BLOCK_CPGS * min(1, 100 / len(samples))
-    edges = [0, *(np.flatnonzero(np.diff(offsets[:-1] // size)) + 1).tolist(), len(offsets) - 1]
+    size = JOINT_BLOCK_CPGS * (min(1, JOINT_BLOCK_SAMPLES / len(samples)) if model.needs_reads else 1)
     spans = []
-    for first, stop in itertools.pairwise(edges):
+    for first, stop in run_edges(offsets[:-1] // size):
         share = (offsets[stop] - offsets[first]) / offsets[-1]
-        spans.append(
-            Span(
-                first,
-                stop,
-                model.block_bytes(len(samples), int(rows * share), int(sites * share), first, stop),
-            )
-        )
+        nbytes = model.block_bytes(len(samples), int(rows * share), int(sites * share), first, stop)
+        spans.append(Span(first, stop, nbytes))
     return spans
 
 
@@ -127,11 +121,14 @@ def _influence(tile: Tile, proportions: np.ndarray, directions: np.ndarray) -> l
 
 
 def _marker_sums(tile: Tile) -> list[MarkerSums]:
-    if len(tile.marker_sums) < len(
-        tile.plan.spans
-    ):  # it is not resident, and has not been read on this worker
-        collections.deque(tile.blocks(), maxlen=0)
+    if len(tile.marker_sums) < len(tile.plan.spans):
+        for _ in tile.blocks():  # it is not resident, and has not been read on this worker
+            pass
     return [tile.marker_sums[span] for span in tile.plan.spans]
+
+
+def _total(terms: list[Any]) -> Any:
+    return functools.reduce(operator.add, terms)
 
 
 class TiledProblem:
@@ -142,22 +139,22 @@ class TiledProblem:
     def over_blocks(self, handles: list[Handle]) -> list[Any]:
         return [block for tile in self.workers.gather(handles) for block in tile]
 
+    def on_each_block(self, function: Callable[..., list[Any]], *shared: Any) -> list[Any]:
+        """function(tile, *shared) gives a value for each of a tile's blocks."""
+        columns = ([value] * len(self.tiles) for value in shared)
+        return self.over_blocks(self.workers.start(function, self.tiles, *columns))
+
     def evaluate(self, move: Move) -> Statistics:
-        return functools.reduce(
-            operator.add, self.over_blocks(self.workers.start(e_step, self.tiles, [move] * len(self.tiles)))
-        )
+        return _total(self.on_each_block(e_step, move))
 
     def accept(self) -> None:
         pass
 
     def influence(self, proportions: np.ndarray, directions: np.ndarray) -> Influence:
-        shared = ([values] * len(self.tiles) for values in (proportions, directions))
-        return functools.reduce(
-            operator.add, self.over_blocks(self.workers.start(_influence, self.tiles, *shared))
-        )
+        return _total(self.on_each_block(_influence, proportions, directions))
 
     def marker_sums(self) -> MarkerSums:
-        return MarkerSums.concat(self.over_blocks(self.workers.start(_marker_sums, self.tiles)))
+        return MarkerSums.concat(self.on_each_block(_marker_sums))
 
 
 @dataclass(frozen=True)
@@ -206,7 +203,7 @@ class LearningProblem(TiledProblem):
 
     def evaluate(self, move: Move) -> Statistics:
         self.trial = self.workers.start(advance, self.tiles, self.shards, [move] * len(self.tiles))
-        return functools.reduce(operator.add, self.over_blocks(self.workers.start(_statistics, self.trial)))
+        return _total(self.over_blocks(self.workers.start(_statistics, self.trial)))
 
     def accept(self) -> None:
         self.shards = self.trial

@@ -359,6 +359,11 @@ def to_tsv(header: Sequence[str] | None, rows: Iterable[Sequence[Any]]) -> bytes
     return out.getvalue().encode()
 
 
+def frame_to_tsv(frame: Any) -> bytes:
+    """The same for a polars frame."""
+    return to_tsv(frame.columns, frame.iter_rows())
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return "true" if value else "false"
@@ -377,8 +382,9 @@ def exact_rows(columns: Iterable[Any]) -> bytes:
     return out.getvalue().to_pybytes()
 
 
-def as_written(value: float) -> float:
-    return float(f"{value:.10g}")
+def as_written(value: Any) -> Any:
+    """What reading it back from `to_tsv` would give."""
+    return float(f"{value:.10g}") if isinstance(value, float) else value
 
 
 def for_spreadsheets(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:

@@ -1,6 +1,5 @@
 """Compiled loops over arrays. This module alone sets numba's options."""
 
-import collections
 import io
 import os
 import pickletools
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
 
 
 def _cache_folder() -> str:
@@ -36,7 +34,7 @@ def _is_whole(path: Path) -> bool:
     try:
         stream = io.BytesIO(path.read_bytes())
         for _ in range(2 if path.suffix == ".nbi" else 1):
-            collections.deque(pickletools.genops(stream), maxlen=0)
+            list(pickletools.genops(stream))
     except FileNotFoundError:
         pass
     except ValueError:
@@ -56,24 +54,20 @@ _CACHE_FOLDER = _cache_folder()
 _drop_damaged(_CACHE_FOLDER)
 
 
-class _Cache(FunctionCache):
-    """Loads a kernel without first importing all that numba needs to compile: a third of a small job."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        return self._load_overload(sig, target_context)
-
-
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    # Callers allocate, so kernels need no reference counts. With them, a cohort's ingest takes 1.3 times as long.
+    compile_lazily = numba.njit(
+        cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True, **options
+    )
+
     def decorate(function: Callable[..., Any]) -> Any:
-        # Callers allocate, so kernels need no runtime: no reference counts, and nothing to set up.
-        compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, forceinline=True, **options)(
-            function
-        )
-        # numba reads this setting as a cache is made; other users of numba keep theirs.
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
-        compiled._cache = _Cache(function)
-        numba.config.CACHE_DIR = theirs
-        return compiled
+        # numba reads this setting as it decorates; other users of numba keep theirs.
+        theirs = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = _CACHE_FOLDER
+        try:
+            return compile_lazily(function)
+        finally:
+            numba.config.CACHE_DIR = theirs
 
     return decorate
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED
+from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED, FragmentArrays
 from streamfie.kernels import bam_record as bam
 from streamfie.kernels import kernel, modifications
 from streamfie.kernels.bam_record import A, C, G, T, base, int32, tag_integer, tag_kind, tag_letter, uint16
-from streamfie.kernels.epiread import mate_key
 from streamfie.kernels.modifications import KNOWN
+from streamfie.kernels.parsing import Batch, mate_key
 from streamfie.kernels.text import first_above, read_number
 
 FAULTS = (
@@ -20,7 +20,7 @@ FAULTS = (
     "no XM tag",
 )
 SOUND, BAD_TAGS, BAD_LENGTH, BAD_MODIFICATIONS, NO_XM = range(len(FAULTS))
-FATES = (
+DROP_REASONS = (
     "",
     "unmapped",
     "secondary",
@@ -32,7 +32,9 @@ FATES = (
     "shorter than 10 bases",
     "no usable MM tag",
 )
-KEPT, UNMAPPED, SECONDARY, FAILED, DUPLICATE, IMPROPER, LOW_MAPQ, LOW_SCORE, SHORT, NO_MM = range(len(FATES))
+KEPT, UNMAPPED, SECONDARY, FAILED, DUPLICATE, IMPROPER, LOW_MAPQ, LOW_SCORE, SHORT, NO_MM = range(
+    len(DROP_REASONS)
+)
 CONVERSION, XM_TAG, MM_TAGS = range(3)
 # Evidence for the checks of reference and chemistry.
 CPGS_SEEN, CPGS_INTACT, OTHER_C, OTHER_T, CALLED_C, CALLED_T = range(6)
@@ -51,12 +53,34 @@ class Settings(NamedTuple):
     is_taps: bool
 
 
+class Scratch(NamedTuple):
+    tags: np.ndarray  # as `find_tags` fills it
+    chances: np.ndarray  # for each base of a read, as `modifications.decode` fills it
+    places: np.ndarray  # for each call of a read, its place in SEQ
+
+
+class Block(NamedTuple):
+    """Bases that are aligned without a gap."""
+
+    key: int  # the packed position of the first
+    place: int  # its place in SEQ
+    size: int
+
+
+class Calls(NamedTuple):
+    """Room for a read's calls."""
+
+    sites: np.ndarray
+    calls: np.ndarray
+    places: np.ndarray
+
+
 @kernel
-def _fate(record: np.ndarray, tags: np.ndarray, settings: Settings) -> int:
+def _drop_reason(record: np.ndarray, tags: np.ndarray, settings: Settings) -> int:
     flag = uint16(record, bam.FLAG)
-    for bit, fate in ((4, UNMAPPED), (256, SECONDARY), (512, FAILED)):
+    for bit, drop_reason in ((4, UNMAPPED), (256, SECONDARY), (512, FAILED)):
         if flag & bit:
-            return fate
+            return drop_reason
     if flag & 1024 and not settings.keeps_duplicates:
         return DUPLICATE
     if flag & (PAIRED | PROPER) == PAIRED:
@@ -125,17 +149,15 @@ def _tally_conversion(record: np.ndarray, sequence: int, is_minus: bool, tally: 
 def _conversion_calls(
     record: np.ndarray,
     sequence: int,
-    key: int,
-    place: int,
-    size: int,
+    block: Block,
     is_minus: bool,
     cpg_keys: np.ndarray,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    places: np.ndarray,
+    out: Calls,
     tally: np.ndarray,
 ) -> int:
-    """Calls in one aligned block, which begins at a packed position and a place in SEQ. Returns how many."""
+    """Returns how many calls it found, as the next two do."""
+    key, place, size = block
+    sites, calls, places = out
     own, converted, partner, step = (G, A, C, -1) if is_minus else (C, T, G, 1)
     found, cpg = 0, first_above(cpg_keys, key - is_minus - 1)
     while cpg < len(cpg_keys) and cpg_keys[cpg] + is_minus < key + size:
@@ -154,14 +176,12 @@ def _conversion_calls(
 @kernel
 def _xm_calls(
     letters: np.ndarray,
-    key: int,
-    place: int,
-    size: int,
+    block: Block,
     is_minus: bool,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    places: np.ndarray,
+    out: Calls,
 ) -> int:
+    key, place, size = block
+    sites, calls, places = out
     found, site = 0, (key & 0x7FFFFFFF) - is_minus - place
     for at in range(place, place + size):
         if letters[at] | 32 == ord("z") and site + at >= 0:
@@ -175,17 +195,15 @@ def _xm_calls(
 def _modification_calls(
     record: np.ndarray,
     sequence: int,
-    key: int,
-    place: int,
-    size: int,
+    block: Block,
     chances: np.ndarray,
     least_chance: int,
     cpg_keys: np.ndarray,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    places: np.ndarray,
+    out: Calls,
     tally: np.ndarray,
 ) -> int:
+    key, place, size = block
+    sites, calls, places = out
     found = 0
     for at in range(place, place + size):
         if not chances[at] & KNOWN:
@@ -218,11 +236,10 @@ def _filter_calls(
     tags: np.ndarray,
     is_minus: bool,
     settings: Settings,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    places: np.ndarray,
+    out: Calls,
     tally: np.ndarray,
 ) -> None:
+    sites, calls, places = out
     flag = uint16(record, bam.FLAG)
     five, three = settings.trims[2:] if flag & SECOND else settings.trims[:2]
     first, stop = (
@@ -244,23 +261,16 @@ def _filter_calls(
 
 @kernel
 def parse_alignments(
-    data: np.ndarray,
-    rows: np.ndarray,
-    fields: np.ndarray,
-    offsets: np.ndarray,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    counts: np.ndarray,
-    mates: np.ndarray,
-    fates: np.ndarray,
+    batch: Batch,
+    out: FragmentArrays,
     settings: Settings,
     cpg_keys: np.ndarray,
-    tags: np.ndarray,
-    chances: np.ndarray,
-    places: np.ndarray,
+    scratch: Scratch,
     tally: np.ndarray,
 ) -> tuple[int, int]:
-    """`tags`, `chances` and `places` are scratch space; the last two hold a value for each base of a read."""
+    tags, chances, places = scratch
+    data, rows, _, drop_reasons = batch
+    _, offsets, sites, calls, _, mates = out
     filled = 0
     for row in range(len(rows)):
         offsets[row + 1] = first = filled
@@ -268,8 +278,8 @@ def parse_alignments(
         cigar, sequence, qualities, tags_at = bam.parts(record)
         if not bam.find_tags(record, tags_at, tags):
             return BAD_TAGS, row
-        fates[row] = _fate(record, tags, settings)
-        if fates[row]:
+        drop_reasons[row] = _drop_reason(record, tags, settings)
+        if drop_reasons[row]:
             continue
         flag, n_bases, cigar_end = uint16(record, bam.FLAG), int32(record, bam.N_BASES), sequence
         if tag_kind(record, tags, bam.CG) == ord("B") and record[tags[bam.CG, 0] + 1] == ord("I"):
@@ -283,7 +293,7 @@ def parse_alignments(
                 tag_kind(record, tags, bam.MM) != ord("Z")
                 or tag_integer(record, tags, bam.MN, -1 if is_clipped else n_bases) != n_bases
             ):
-                fates[row] = NO_MM
+                drop_reasons[row] = NO_MM
                 continue
             if not modifications.decode(record, sequence, flag & REVERSE != 0, tags, chances[:n_bases]):
                 return BAD_MODIFICATIONS, row
@@ -300,39 +310,21 @@ def parse_alignments(
         for at in range(cigar, cigar_end, 4):
             operation, size = record[at] & 15, (int32(record, at) & 0xFFFFFFFF) >> 4
             if (bam.ON_READ & bam.ON_REFERENCE) >> operation & 1:
-                out = sites[filled:], calls[filled:], places[filled - first :]
+                block = Block(key, place, size)
+                room = Calls(sites[filled:], calls[filled:], places[filled - first :])
                 if settings.method == CONVERSION:
-                    filled += _conversion_calls(
-                        record, sequence, key, place, size, is_minus, cpg_keys, *out, tally
-                    )
+                    filled += _conversion_calls(record, sequence, block, is_minus, cpg_keys, room, tally)
                 elif settings.method == XM_TAG:
-                    filled += _xm_calls(record[tags[bam.XM, 0] + 1 :], key, place, size, is_minus, *out)
+                    filled += _xm_calls(record[tags[bam.XM, 0] + 1 :], block, is_minus, room)
                 else:
+                    least = settings.least_chance
                     filled += _modification_calls(
-                        record,
-                        sequence,
-                        key,
-                        place,
-                        size,
-                        chances,
-                        settings.least_chance,
-                        cpg_keys,
-                        *out,
-                        tally,
+                        record, sequence, block, chances, least, cpg_keys, room, tally
                     )
             place += size * (bam.ON_READ >> operation & 1)
             key += size * (bam.ON_REFERENCE >> operation & 1)
-        _filter_calls(
-            record,
-            qualities,
-            tags,
-            is_minus,
-            settings,
-            sites[first:filled],
-            calls[first:filled],
-            places,
-            tally,
-        )
+        found = Calls(sites[first:filled], calls[first:filled], places)
+        _filter_calls(record, qualities, tags, is_minus, settings, found, tally)
         if flag & PAIRED:
             mates[row] = mate_key(record, bam.NAME, bam.NAME + record[bam.NAME_BYTES] - 1, flag & SECOND != 0)
         offsets[row + 1] = filled

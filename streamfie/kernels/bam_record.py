@@ -5,18 +5,18 @@ import numpy as np
 from streamfie.kernels import kernel
 from streamfie.kernels.text import find_byte
 
-CONTIG, POSITION, NAME_BYTES, MAPQ, N_OPERATIONS, FLAG, N_BASES, MATE_CONTIG, MATE_POSITION, NAME = (
-    0,
-    4,
-    8,
-    9,
-    12,
-    14,
-    16,
-    20,
-    24,
-    32,
-)
+# Where each field begins.
+CONTIG = 0
+POSITION = 4
+NAME_BYTES = 8
+MAPQ = 9
+N_OPERATIONS = 12
+FLAG = 14
+N_BASES = 16
+MATE_CONTIG = 20
+MATE_POSITION = 24
+NAME = 32
+
 MAX_RECORD_BYTES = 1 << 26
 # As SEQ encodes them.
 A, C, G, T = 1, 2, 4, 8

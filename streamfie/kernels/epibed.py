@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamfie.core.fragments import METHYLATED, UNMETHYLATED
+from streamfie.core.fragments import METHYLATED, UNMETHYLATED, FragmentArrays
 from streamfie.kernels import kernel
-from streamfie.kernels.epiread import mate_key
+from streamfie.kernels.parsing import Batch, mate_key
 from streamfie.kernels.text import field_number, read_number, split_fields
 
 MAX_RUN = 10_000_000
@@ -17,8 +17,8 @@ FAULTS = (
     "the CpG string does not run from start to end",
 )
 SOUND, COLUMNS, BAD_MATE, BAD_LETTER, BAD_RUN, BAD_LENGTH = range(len(FAULTS))
-FATES = ("", "calls shifted by the insertion defect of epiBED version 1")
-KEPT, SHIFTED = range(len(FATES))
+DROP_REASONS = ("", "calls shifted by the insertion defect of epiBED version 1")
+KEPT, SHIFTED = range(len(DROP_REASONS))
 
 BASE, INSERTED = 1, 2
 LETTERS = np.zeros(256, np.uint8)
@@ -29,17 +29,12 @@ LETTERS[list(b"MU")] = METHYLATED, UNMETHYLATED
 
 @kernel
 def parse_epibed(
-    text: np.ndarray,
-    rows: np.ndarray,
-    fields: np.ndarray,
-    offsets: np.ndarray,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    counts: np.ndarray,
-    mates: np.ndarray,
-    fates: np.ndarray,
+    batch: Batch,
+    out: FragmentArrays,
     is_v2: bool,
 ) -> tuple[int, int]:
+    text, rows, fields, drop_reasons = batch
+    _, offsets, sites, calls, _, mates = out
     filled = 0
     for row in range(len(rows)):
         n_fields = split_fields(text, rows[row, 0], rows[row, 1], fields[:10])
@@ -76,7 +71,7 @@ def parse_epibed(
             if is_v2 or not -inserted <= overshoot <= filled - first:
                 return BAD_LENGTH, row
             if overshoot != -inserted:  # version 1.0.0 counts insertions into the end
-                fates[row], filled = SHIFTED, first
+                drop_reasons[row], filled = SHIFTED, first
         mates[row] = mate_key(text, fields[3], fields[4] - 1, mate == 2)
         offsets[row + 1] = filled
     return SOUND, 0

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED
+from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED, FragmentArrays
 from streamfie.kernels import kernel
+from streamfie.kernels.parsing import Batch, mate_key
 from streamfie.kernels.text import (
     COMMA,
     DOT,
     field_number,
     first_above,
-    hash_bytes,
     read_number,
     split_fields,
 )
@@ -24,22 +24,14 @@ FAULTS = (
     "the mate is not 1 or 2",
 )
 SOUND, FEW_COLUMNS, BAD_POSITION, UNEQUAL, BAD_LETTER, DISORDER, BAD_MATE = range(len(FAULTS))
-FATES = ("", "no CpG", "not on the CpG list")
-KEPT, NO_CPG, OFF_LIST = range(len(FATES))
+DROP_REASONS = ("", "no CpG", "not on the CpG list")
+KEPT, NO_CPG, OFF_LIST = range(len(DROP_REASONS))
 MAX_UNSORTED = 5000
 
 LETTERS = np.zeros(256, np.uint8)
 LETTERS[list(b"CcH")] = METHYLATED
 LETTERS[list(b"Tt")] = UNMETHYLATED
 LETTERS[list(b".-Nn")] = MISSING
-
-
-@kernel
-def mate_key(text: np.ndarray, at: int, stop: int, is_second: bool) -> np.uint64:
-    """What joins a mate to its partner; 0 if the name is only a placeholder."""
-    if stop - at == 0 or (stop - at == 1 and text[at] in (DOT, ord("*"))):
-        return np.uint64(0)
-    return hash_bytes(text, at, stop) << np.uint64(2) | np.uint64(2 + is_second)
 
 
 @kernel
@@ -77,20 +69,14 @@ def _listed_sites(
 
 @kernel
 def parse_epireads(
-    text: np.ndarray,
-    rows: np.ndarray,
-    fields: np.ndarray,
-    offsets: np.ndarray,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    counts: np.ndarray,
-    mates: np.ndarray,
-    fates: np.ndarray,
+    batch: Batch,
+    out: FragmentArrays,
     is_merged: bool,
     is_listed: bool,
     cpg_keys: np.ndarray,
 ) -> tuple[int, int]:
-    """Fill one output row for each record. Returns a fault and its row."""
+    text, rows, fields, drop_reasons = batch
+    _, offsets, sites, calls, _, mates = out
     column = 6 if is_merged else 4
     filled = 0
     for row in range(len(rows)):
@@ -100,7 +86,7 @@ def parse_epireads(
         at, stop = fields[column], fields[column + 1] - 1
         letters = fields[column + 2] - 1 - fields[column + 1]
         if stop - at == 1 and text[at] == DOT:
-            fates[row] = NO_CPG
+            drop_reasons[row] = NO_CPG
             continue
         for i in range(letters):
             calls[filled + i] = LETTERS[text[stop + 1 + i]]
@@ -117,7 +103,7 @@ def parse_epireads(
             base = rows[row, 2] << 32
             cpg = first_above(cpg_keys, base + site) - 1
             if cpg < 0 or cpg_keys[cpg] != base + site:
-                fates[row] = OFF_LIST
+                drop_reasons[row] = OFF_LIST
                 continue
             # Letters past the end of the loaded list lie beyond every region.
             while cpg + letters > len(cpg_keys) or cpg_keys[cpg + letters - 1] >> 32 != rows[row, 2]:

@@ -3,7 +3,9 @@
 import numpy as np
 
 from streamfie.kernels import kernel
+from streamfie.kernels.likelihood import Located
 
+PSEUDOCOUNT = 1.0
 MOST_UPDATES = 300
 SMALL_STEP = 1e-5
 MOST_STEPS = 40
@@ -23,26 +25,24 @@ def _high_posterior(codes: np.ndarray, thetas: np.ndarray, share: float) -> floa
 
 @kernel
 def fit_states(
+    located: Located,
     first_rows: np.ndarray,
-    first_slots: np.ndarray,
-    offsets: np.ndarray,
-    codes: np.ndarray,
-    counts: np.ndarray,
-    pseudocount: float,
+    first_loci: np.ndarray,
+    totals: np.ndarray,
     thetas: np.ndarray,
     shares: np.ndarray,
-    totals: np.ndarray,
 ) -> None:
-    """A two-component mixture for each region, by EM. thetas: (slots, 2), high first. totals: (2 × slots, 2) scratch."""
+    """A two-component mixture for each region, by EM. thetas: (loci, 2), high first. totals: (2 × loci, 2) scratch."""
+    _, _, counts, offsets, codes = located
     for region in range(len(shares)):
-        slots = range(first_slots[region], first_slots[region + 1])
-        for slot in slots:
-            thetas[slot, 0], thetas[slot, 1] = 0.9, 0.1
+        loci = range(first_loci[region], first_loci[region + 1])
+        for locus in loci:
+            thetas[locus, 0], thetas[locus, 1] = 0.9, 0.1
         share = 0.5
         for _ in range(MOST_UPDATES):
-            for code in range(2 * first_slots[region], 2 * first_slots[region + 1]):
-                totals[code, 0] = totals[code, 1] = pseudocount
-            in_high, fragments = pseudocount, 2 * pseudocount
+            for code in range(2 * first_loci[region], 2 * first_loci[region + 1]):
+                totals[code, 0] = totals[code, 1] = PSEUDOCOUNT
+            in_high, fragments = PSEUDOCOUNT, 2 * PSEUDOCOUNT
             for row in range(first_rows[region], first_rows[region + 1]):
                 own = codes[offsets[row] : offsets[row + 1]]
                 high = counts[row] * _high_posterior(own, thetas, share)
@@ -52,22 +52,22 @@ def fit_states(
                     totals[code, 0] += high
                     totals[code, 1] += counts[row] - high
             step, share = abs(in_high / fragments - share), in_high / fragments
-            for slot in slots:
+            for locus in loci:
                 for state in range(2):
-                    theta = totals[2 * slot + 1, state] / (
-                        totals[2 * slot, state] + totals[2 * slot + 1, state]
+                    theta = totals[2 * locus + 1, state] / (
+                        totals[2 * locus, state] + totals[2 * locus + 1, state]
                     )
-                    step = max(step, abs(theta - thetas[slot, state]))
-                    thetas[slot, state] = theta
+                    step = max(step, abs(theta - thetas[locus, state]))
+                    thetas[locus, state] = theta
             if step < SMALL_STEP:
                 break
         difference = 0.0
-        for slot in slots:
-            difference += thetas[slot, 0] - thetas[slot, 1]
+        for locus in loci:
+            difference += thetas[locus, 0] - thetas[locus, 1]
         if difference < 0:
             share = 1 - share
-            for slot in slots:
-                thetas[slot, 0], thetas[slot, 1] = thetas[slot, 1], thetas[slot, 0]
+            for locus in loci:
+                thetas[locus, 0], thetas[locus, 1] = thetas[locus, 1], thetas[locus, 0]
         shares[region] = share
 
 

@@ -1,56 +1,72 @@
 """Pattern likelihoods and the E-step. Matrices are (rows, cell types), and may be padded."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streamfie.core.fragments import METHYLATED, MISSING
+from streamfie.core.fragments import METHYLATED, MISSING, FragmentArrays
 from streamfie.kernels import kernel, vector_kernel
 
 # No likelihood is ever 0, so no proportions make a fragment impossible.
 LEAST_LIKELIHOOD = 1e-30
+# So many calls at the least rate, times this least value, still fit a double.
 CALLS_BETWEEN_RESCALINGS = 16
+LEAST_RESCALED = 1e-140
+
+
+class Located(NamedTuple):
+    """The rows that have enough calls on an atlas's loci. A call's code is 2 × locus + methylated."""
+
+    rows: np.ndarray  # their numbers in the batch
+    regions: np.ndarray
+    counts: np.ndarray
+    offsets: np.ndarray
+    codes: np.ndarray
 
 
 @kernel
 def locate_calls(
-    regions: np.ndarray,
-    offsets: np.ndarray,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    counts: np.ndarray,
-    slot_offsets: np.ndarray,
-    slot_sites: np.ndarray,
+    fragments: FragmentArrays,
+    locus_offsets: np.ndarray,
+    locus_sites: np.ndarray,
     is_summed: bool,
     min_cpgs: int,
-    out_rows: np.ndarray,
-    out_offsets: np.ndarray,
-    out_codes: np.ndarray,
+    out: Located,
 ) -> int:
-    """Turn calls into codes, 2 × slot + methylated, for the rows with enough of them. Returns the rows kept.
+    """Returns the number of rows kept.
 
-    Region r has the sorted slots from slot_offsets[r] to slot_offsets[r + 1]; if summed, one takes every call.
+    Region r has the sorted loci from locus_offsets[r] to locus_offsets[r + 1]; if summed, one takes every call.
+    Unsigned indices and sums of flags keep branches out of the inner loop.
     """
-    kept = filled = 0
+    regions, offsets, sites, calls, counts, _ = fragments
+    kept = 0
+    filled = 0
     for row in range(len(regions)):
-        slot, stop = slot_offsets[regions[row]], slot_offsets[regions[row] + 1]
-        if counts[row] == 0 or slot == stop:
+        locus = locus_offsets[regions[row]]
+        stop = locus_offsets[regions[row] + 1]
+        if counts[row] == 0 or locus == stop:
             continue
-        size, first_site = stop - slot, sites[offsets[row]]
+        first_site = sites[offsets[row]]
+        size = stop - locus
         while size > 1:
             half = size >> 1
-            slot += half * (slot_sites[np.uint64(slot + half)] <= first_site)
+            locus += half * (locus_sites[np.uint64(locus + half)] <= first_site)
             size -= half
         for call in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            while not is_summed and slot < stop - 1 and slot_sites[np.uint64(slot)] < sites[call]:
-                slot += 1
-            out_codes[np.uint64(filled)] = 2 * slot + (calls[call] == METHYLATED)
-            filled += (calls[call] != MISSING) & (is_summed | (slot_sites[np.uint64(slot)] == sites[call]))
-            slot += (not is_summed) & (slot < stop - 1) & (slot_sites[np.uint64(slot)] == sites[call])
-        if filled - out_offsets[kept] < min_cpgs:
-            filled = out_offsets[kept]
-        else:
-            out_rows[kept] = row
-            kept += 1
-            out_offsets[kept] = filled
+            while not is_summed and locus < stop - 1 and locus_sites[np.uint64(locus)] < sites[call]:
+                locus += 1
+            is_on_locus = locus_sites[np.uint64(locus)] == sites[call]
+            out.codes[np.uint64(filled)] = 2 * locus + (calls[call] == METHYLATED)
+            filled += (calls[call] != MISSING) & (is_summed | is_on_locus)
+            locus += (not is_summed) & (locus < stop - 1) & is_on_locus
+        if filled - out.offsets[kept] < min_cpgs:
+            filled = out.offsets[kept]
+            continue
+        out.rows[kept] = row
+        out.regions[kept] = regions[row]
+        out.counts[kept] = counts[row]
+        kept += 1
+        out.offsets[kept] = filled
     return kept
 
 
@@ -67,30 +83,36 @@ def store_scaled(product: np.ndarray, out: np.ndarray, least: float) -> float:
 
 
 @vector_kernel
-def multiply_calls(
-    offsets: np.ndarray,
-    codes: np.ndarray,
-    rates: np.ndarray,
-    product: np.ndarray,
-    out: np.ndarray,
-    scales: np.ndarray,
-) -> float:
-    """Multiply the chances of each row's calls, at `rates` by slot, and scale the result to sum to 1.
+def multiply_rates(codes: np.ndarray, rates: np.ndarray, product: np.ndarray) -> float:
+    """The chance of one row's calls at each column's rates. Returns the log of what it was divided by."""
+    log_scale = 0.0
+    for column in range(len(product)):
+        product[column] = 1.0
+    for number in range(len(codes)):
+        rate = rates[codes[number] >> 1]
+        is_methylated = np.int64(codes[number] & 1)
+        offset = np.float64(1 - is_methylated)
+        sign = np.float64(2 * is_methylated - 1)
+        for column in range(len(product)):
+            product[column] *= offset + sign * rate[column]
+        if (number + 1) % CALLS_BETWEEN_RESCALINGS == 0:
+            log_scale += np.log(store_scaled(product, product, LEAST_RESCALED))
+    return log_scale
 
-    The divisors go to `scales`. Long rows are also rescaled on the way: on entry `scales` holds the
-    counts, and the count-weighted log of those further divisors is returned.
+
+@vector_kernel
+def multiply_calls(
+    located: Located, rates: np.ndarray, product: np.ndarray, out: np.ndarray, scales: np.ndarray
+) -> float:
+    """Multiply the chances of each row's calls, at `rates` by locus, and scale the result to sum to 1.
+
+    The divisors go to `scales`. Long rows are also rescaled on the way, and the count-weighted log of
+    those further divisors is returned.
     """
     log_scale = 0.0
     for row in range(len(out)):
-        for column in range(len(product)):
-            product[column] = 1.0
-        for call in range(offsets[row], offsets[row + 1]):
-            rate, is_methylated = rates[codes[call] >> 1], np.int64(codes[call] & 1)
-            offset, sign = np.float64(1 - is_methylated), np.float64(2 * is_methylated - 1)
-            for column in range(len(product)):
-                product[column] *= offset + sign * rate[column]
-            if (call + 1 - offsets[row]) % CALLS_BETWEEN_RESCALINGS == 0:
-                log_scale += scales[row] * np.log(store_scaled(product, product, 1e-140))
+        codes = located.codes[located.offsets[row] : located.offsets[row + 1]]
+        log_scale += located.counts[row] * multiply_rates(codes, rates, product)
         scales[row] = store_scaled(product, out[row], LEAST_LIKELIHOOD)
     return log_scale
 
@@ -151,15 +173,10 @@ def e_step(
 
 @vector_kernel
 def add_expected_calls(
-    likelihoods: np.ndarray,
-    counts: np.ndarray,
-    proportions: np.ndarray,
-    offsets: np.ndarray,
-    codes: np.ndarray,
-    posterior: np.ndarray,
-    out: np.ndarray,
+    located: Located, likelihoods: np.ndarray, proportions: np.ndarray, posterior: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add each row's fragments, split by posterior, to out[methylated, slot] for each of its calls."""
+    """Add each row's fragments, split by posterior, to out[methylated, locus] for each of its calls."""
+    _, _, counts, offsets, codes = located
     for row in range(len(counts)):
         likelihood = likelihoods[row]
         weight = counts[row] / _evidence(likelihood, proportions)
@@ -172,9 +189,8 @@ def add_expected_calls(
 
 
 @kernel
-def add_calls(
-    offsets: np.ndarray, codes: np.ndarray, counts: np.ndarray, first_code: int, totals: np.ndarray
-) -> None:
+def add_calls(located: Located, first_code: int, totals: np.ndarray) -> None:
+    _, _, counts, offsets, codes = located
     for row in range(len(counts)):
         for call in range(offsets[row], offsets[row + 1]):
             totals[codes[call] - first_code] += counts[row]

@@ -1,9 +1,9 @@
 """Parse wgbstools' pat: the index of the first CpG, a pattern and a count."""
 
-import numpy as np
-
+from streamfie.core.fragments import FragmentArrays
 from streamfie.kernels import kernel
 from streamfie.kernels.epiread import LETTERS
+from streamfie.kernels.parsing import Batch
 from streamfie.kernels.text import MAX_NUMBER, field_number, split_fields
 
 FAULTS = (
@@ -17,16 +17,11 @@ SOUND, FEW_COLUMNS, BAD_NUMBER, BAD_LETTER = range(len(FAULTS))
 
 @kernel
 def parse_pat(
-    text: np.ndarray,
-    rows: np.ndarray,
-    fields: np.ndarray,
-    offsets: np.ndarray,
-    sites: np.ndarray,
-    calls: np.ndarray,
-    counts: np.ndarray,
-    mates: np.ndarray,
-    fates: np.ndarray,
+    batch: Batch,
+    out: FragmentArrays,
 ) -> tuple[int, int]:
+    text, rows, fields, _ = batch
+    _, offsets, sites, calls, counts, _ = out
     filled = 0
     for row in range(len(rows)):
         if split_fields(text, rows[row, 0], rows[row, 1], fields[:5]) < 4:

@@ -1,11 +1,21 @@
 """Quadratic programmes with lower bounds, by the active-set method."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamfie.kernels import vector_kernel
 
 # A pivot this small against its diagonal means that a column repeats the others.
 LEAST_PIVOT = 1e-11
+# A slope this small against its curvature is rounding.
+LEAST_SLOPE = 1e-13
+
+
+class Scratch(NamedTuple):
+    factor: np.ndarray
+    vector: np.ndarray
+    free: np.ndarray  # the coordinates that are off their bound
 
 
 @vector_kernel
@@ -37,13 +47,12 @@ def maximise(
     slopes: np.ndarray,
     lower: np.ndarray,
     points: np.ndarray,
-    factor: np.ndarray,
-    vector: np.ndarray,
-    free: np.ndarray,
+    scratch: Scratch,
 ) -> None:
     """For each problem, move the feasible point x by the d that maximises slope·d − d·curvature·d / 2
-    with x + d ≥ lower. `slopes` are updated too; the last three arguments are scratch space.
+    with x + d ≥ lower. `slopes` are updated too.
     """
+    factor, vector, free = scratch
     size = points.shape[1]
     for problem in range(len(points)):
         curvature, slope, bound, x = curvatures[problem], slopes[problem], lower[problem], points[problem]
@@ -74,7 +83,7 @@ def maximise(
             for j in range(size):
                 if (
                     x[j] <= bound[j]
-                    and slope[j] > 1e-13 * curvature[j, j]
+                    and slope[j] > LEAST_SLOPE * curvature[j, j]
                     and slope[j] ** 2 > gain * curvature[j, j]
                 ):
                     is_free = False

@@ -1,5 +1,7 @@
 """Inflate blocks and pick out the records that lie near a region. Most are only skipped."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamfie.io.bgzf import MAX_BLOCK_BYTES
@@ -31,6 +33,26 @@ SHORT_READ_LETTERS, BASES_PER_LETTER = 64, 1000
 HASH = ord("#")
 
 
+class Extent(NamedTuple):
+    """How a format's records say where they lie."""
+
+    kind: int
+    start_column: int = 0
+    end_column: int = 0
+    look_back: int = 0  # how long a record that gives only its start is taken to be
+
+
+class Selection(NamedTuple):
+    """What a scan looks for, and where it puts what it finds."""
+
+    contigs: np.ndarray  # sorted hashes of the names, over their numbers; for BAM, in the header's order
+    extents: np.ndarray  # each contig's least and greatest start so far
+    targets: np.ndarray  # disjoint packed starts, over their ends
+    out: np.ndarray  # the selected records' bytes
+    rows: np.ndarray  # for each of them: start, stop, contig, line
+    state: np.ndarray
+
+
 @kernel
 def is_near(targets: np.ndarray, start_key: int, end_key: int, state: np.ndarray) -> bool:
     """Whether a closed interval meets a target. Remembers the gap, since the next record is close."""
@@ -43,10 +65,9 @@ def is_near(targets: np.ndarray, start_key: int, end_key: int, state: np.ndarray
 
 
 @kernel
-def hold(
-    text: np.ndarray, at: int, stop: int, contig: int, out: np.ndarray, rows: np.ndarray, state: np.ndarray
-) -> bool:
-    """Copy a record out, unless there is no room. Rows are (start, stop, contig, line)."""
+def hold(text: np.ndarray, at: int, stop: int, contig: int, selection: Selection) -> bool:
+    """Copy a record out, unless there is no room."""
+    _, _, _, out, rows, state = selection
     row, filled = state[ROWS], state[BYTES]
     if row == len(rows) or filled + stop - at > len(out):
         return False
@@ -65,9 +86,9 @@ def hold(
 
 
 @kernel
-def _extent(text: np.ndarray, at: int, stop: int, layout: tuple[int, int, int, int]) -> tuple[int, int, int]:
+def _extent(text: np.ndarray, at: int, stop: int, layout: Extent) -> tuple[int, int, int]:
     """A line's start and end, from the tab after its contig, and how far it may reach unseen by the index."""
-    kind, start_column, end_column, reach = layout
+    kind, start_column, end_column, look_back = layout
     for _ in range(1, start_column):
         at = find_byte(text, at + 1, stop, TAB)
     start, at = read_number(text, at + 1, stop)
@@ -89,26 +110,13 @@ def _extent(text: np.ndarray, at: int, stop: int, layout: tuple[int, int, int, i
         return start, end, end - start
     letters = find_byte(text, at + 1, stop, TAB) - at - 1
     span = letters * BASES_PER_LETTER if letters > SHORT_READ_LETTERS else 0
-    return start, start + (reach if letters > 1 else 0), span
+    return start, start + (look_back if letters > 1 else 0), span
 
 
 @kernel
-def _select_lines(
-    text: np.ndarray,
-    at: int,
-    layout: tuple[int, int, int, int],
-    contigs: np.ndarray,
-    extents: np.ndarray,
-    targets: np.ndarray,
-    out: np.ndarray,
-    rows: np.ndarray,
-    state: np.ndarray,
-) -> tuple[int, int]:
-    """Scan whole lines from `at`. Returns why it stopped and where.
-
-    contigs: sorted name hashes over their numbers. extents: each contig's least and greatest start.
-    targets: disjoint packed starts over their ends.
-    """
+def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selection) -> tuple[int, int]:
+    """Scan whole lines from `at`. Returns why it stopped and where."""
+    contigs, extents, targets, _, _, state = selection
     last_name, contig = 0, -1
     while True:
         newline = find_byte(text, at, len(text), NEWLINE)
@@ -136,7 +144,7 @@ def _select_lines(
                 return PASSED, at
             state[LONGEST] = max(state[LONGEST], span)
             near = is_near(targets, (contig << 32) + start, (contig << 32) + end, state)
-            if near and not hold(text, at, stop, contig, out, rows, state):
+            if near and not hold(text, at, stop, contig, selection):
                 return FULL, at
             state[SEEN] += 1
         elif tab == at:
@@ -148,17 +156,10 @@ def _select_lines(
 
 
 @kernel
-def _select_alignments(
-    data: np.ndarray,
-    at: int,
-    contigs: np.ndarray,
-    extents: np.ndarray,
-    targets: np.ndarray,
-    out: np.ndarray,
-    rows: np.ndarray,
-    state: np.ndarray,
-) -> tuple[int, int]:
-    """The same for BAM records. contigs: the number of each contig of the header."""
+def _select_alignments(data: np.ndarray, at: int, selection: Selection) -> tuple[int, int]:
+    """The same for BAM records."""
+    _, extents, targets, _, _, state = selection
+    contigs = selection.contigs[1]
     while at + 4 <= len(data):
         stop = at + 4 + bam.int32(data, at)
         if not bam.NAME < stop - at - 4 <= bam.MAX_RECORD_BYTES:
@@ -181,7 +182,7 @@ def _select_alignments(
             extents[contig, 1] = start
             key = (contig << 32) + start
             near = is_near(targets, key, key + min(bam.lengths(record, cigar, sequence)[1], 2**31), state)
-            if near and not hold(data, at + 4, stop, contig, out, rows, state):
+            if near and not hold(data, at + 4, stop, contig, selection):
                 return FULL, at
         state[SEEN] += 1
         state[LINE] += 1
@@ -195,29 +196,21 @@ def pump(
     raw_start: int,
     decompressor: int,
     buffer: np.ndarray,
-    layout: tuple[int, int, int, int],
-    contigs: np.ndarray,
-    extents: np.ndarray,
-    targets: np.ndarray,
-    out: np.ndarray,
-    rows: np.ndarray,
-    state: np.ndarray,
+    layout: Extent,
+    selection: Selection,
 ) -> int:
     """Select from buffer[AT:FILLED], refilling it from the blocks in `raw`, which begins at a file offset.
 
     After a seek AT lies beyond FILLED, and must turn out to be the start of a record.
     """
+    state = selection.state
     while True:
         at, filled = state[AT], state[FILLED]
         if at <= filled:
-            if layout[0] == BAM:
-                status, at = _select_alignments(
-                    buffer[:filled], at, contigs[1], extents, targets, out, rows, state
-                )
+            if layout.kind == BAM:
+                status, at = _select_alignments(buffer[:filled], at, selection)
             else:
-                status, at = _select_lines(
-                    buffer[:filled], at, layout, contigs, extents, targets, out, rows, state
-                )
+                status, at = _select_lines(buffer[:filled], at, layout, selection)
             state[AT] = at
             if status != NEED_DATA:
                 return status
@@ -240,5 +233,5 @@ def pump(
         state[BLOCK] = state[NEXT_BLOCK]
         state[NEXT_BLOCK] += size
         state[FILLED] += state[BLOCK_SIZE]
-        if layout[0] != BAM and 0 < at <= state[FILLED] and buffer[at - 1] != NEWLINE:
+        if layout.kind != BAM and 0 < at <= state[FILLED] and buffer[at - 1] != NEWLINE:
             return MISLANDED

@@ -1,29 +1,34 @@
 """Fragments as draws from a few states, each of which leaves calls unmethylated at its own rate."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamfie.kernels import kernel, vector_kernel
-from streamfie.kernels.likelihood import CALLS_BETWEEN_RESCALINGS, LEAST_LIKELIHOOD, store_scaled
+from streamfie.kernels.likelihood import LEAST_LIKELIHOOD, Located, multiply_rates, store_scaled
+
+
+class MergedRows(NamedTuple):
+    places: np.ndarray  # for each located row, the merged row that stands for it
+    rows: np.ndarray  # for each merged row, the first located row that it stands for
+    unmethylated: np.ndarray
+    counts: np.ndarray
+
+
+class StateTables(NamedTuple):
+    weights: np.ndarray  # (regions, states, columns)
+    is_even: np.ndarray  # the regions where no column has any unevenness
+    unevenness: np.ndarray  # (regions, columns): the weight of the rates by CpG, against the states
+    cpg_rates: np.ndarray  # (loci, columns)
 
 
 @kernel
-def merge_alike(
-    regions: np.ndarray,
-    offsets: np.ndarray,
-    codes: np.ndarray,
-    counts: np.ndarray,
-    is_even: np.ndarray,
-    last_seen: np.ndarray,
-    places: np.ndarray,
-    out_rows: np.ndarray,
-    out_unmethylated: np.ndarray,
-    out_counts: np.ndarray,
-) -> int:
+def merge_alike(located: Located, is_even: np.ndarray, last_seen: np.ndarray, out: MergedRows) -> int:
     """Merge a region's rows that have as many calls, and as many unmethylated, if the region `is_even`.
 
-    Each merged row is represented by its first. last_seen: (calls, unmethylated) scratch, filled with -1;
-    longer rows stay apart. Returns the number of merged rows.
+    last_seen: (calls, unmethylated) scratch, filled with -1; longer rows stay apart. Returns how many are left.
     """
+    _, regions, counts, offsets, codes = located
     merged = 0
     for row in range(len(counts)):
         calls = offsets[row + 1] - offsets[row]
@@ -33,48 +38,25 @@ def merge_alike(
         place = merged
         if is_even[regions[row]] and calls < len(last_seen):
             earlier = last_seen[calls, unmethylated]
-            if earlier >= 0 and regions[out_rows[earlier]] == regions[row]:
+            if earlier >= 0 and regions[out.rows[earlier]] == regions[row]:
                 place = earlier
             last_seen[calls, unmethylated] = place
         if place == merged:
-            out_rows[place] = row
-            out_unmethylated[place] = unmethylated
-            out_counts[place] = 0.0
+            out.rows[place] = row
+            out.unmethylated[place] = unmethylated
+            out.counts[place] = 0.0
             merged += 1
-        out_counts[place] += counts[row]
-        places[row] = place
+        out.counts[place] += counts[row]
+        out.places[row] = place
     return merged
 
 
 @vector_kernel
-def _multiply_own_rates(codes: np.ndarray, rates: np.ndarray, product: np.ndarray) -> float:
-    """The chance of these calls at each column's own rates. Returns the log of what it was divided by."""
-    log_scale = 0.0
-    for column in range(len(product)):
-        product[column] = 1.0
-    for number in range(len(codes)):
-        rate = rates[codes[number] >> 1]
-        is_methylated = np.int64(codes[number] & 1)
-        offset = np.float64(1 - is_methylated)
-        sign = np.float64(2 * is_methylated - 1)
-        for column in range(len(product)):
-            product[column] *= offset + sign * rate[column]
-        if (number + 1) % CALLS_BETWEEN_RESCALINGS == 0:
-            log_scale += np.log(store_scaled(product, product, 1e-140))
-    return log_scale
-
-
-@vector_kernel
 def state_likelihoods(
+    located: Located,
     rows: np.ndarray,
-    regions: np.ndarray,
-    offsets: np.ndarray,
-    codes: np.ndarray,
     chances: np.ndarray,
-    weights: np.ndarray,
-    is_even: np.ndarray,
-    unevenness: np.ndarray,
-    rates: np.ndarray,
+    tables: StateTables,
     scratch: np.ndarray,
     out: np.ndarray,
     log_scales: np.ndarray,
@@ -82,8 +64,9 @@ def state_likelihoods(
     """Likelihoods of the chosen `rows`, each scaled to sum to 1.
 
     chances: (chosen rows, states), divided on entry by exp(log_scales), which is updated.
-    weights: (regions, states, columns). unevenness: (regions, columns), the weight of the `rates` by slot.
     """
+    _, regions, _, offsets, codes = located
+    weights, is_even, unevenness, rates = tables
     mixed = scratch[0]
     own = scratch[1]
     for number in range(len(rows)):
@@ -97,7 +80,7 @@ def state_likelihoods(
             for column in range(len(mixed)):
                 mixed[column] += chance * weight[column]
         if not is_even[region]:
-            own_scale = _multiply_own_rates(codes[offsets[row] : offsets[row + 1]], rates, own)
+            own_scale = multiply_rates(codes[offsets[row] : offsets[row + 1]], rates, own)
             common_scale = max(own_scale, log_scales[number])
             by_state = np.exp(log_scales[number] - common_scale)
             by_cpg = np.exp(own_scale - common_scale)

@@ -1,32 +1,56 @@
-"""The models: arrays in, arrays out. A new one is a module with a `MODELS` tuple, named below."""
+"""The models: arrays in, arrays out."""
+
+from importlib import import_module
 
 from streamfie.atlas import Atlas
 from streamfie.errors import InputError, UsageError, unknown_name
-from streamfie.models import (
-    celfie,
-    celfie_ish,
-    epistate,
-    fragment_states,
-    least_squares,
-    marker_rates,
-    reatlas,
-    uxm,
-)
 from streamfie.models.base import Model
 
-_MODULES = (fragment_states, marker_rates, epistate, celfie_ish, reatlas, celfie, uxm, least_squares)
-MODELS: dict[str, type[Model]] = {model.name: model for module in _MODULES for model in module.MODELS}
-# A sample's default is the first of these that can use the atlas and its kind of input.
-DEFAULTS = ("fragment-states", "uxm-states", "epistate", "marker-rates")
-JOINT_DEFAULT = "celfie"
+# Each is a module of this package, with a `MODELS` tuple.
+MODULES = (
+    "fragment_states",
+    "marker_rates",
+    "epistate",
+    "celfie_ish",
+    "reatlas",
+    "celfie",
+    "uxm",
+    "least_squares",
+)
+MODELS: dict[str, type[Model]] = {
+    model.name: model for module in MODULES for model in import_module(f"{__name__}.{module}").MODELS
+}
+# Stored results may still name these.
+RETIRED = {"celfie-auto": "chooses between ReAtlas and CelFiE, by whether a sample's calls are independent"}
 
 
 def model_named(name: str) -> type[Model]:
-    if name.lower() == "celfie-auto":
-        raise UsageError("The model celfie-auto is gone. Name no model, to get the default, and fit again.")
+    if name.lower() in RETIRED:
+        raise UsageError(f"The model {name} is gone. Name no model, to get the default, and fit again.")
     if name.lower() not in MODELS:
         raise unknown_name("model", name, MODELS)
     return MODELS[name.lower()]
+
+
+def method_of(name: str) -> str:
+    """The rest of a sentence that begins with a model's name, for a paper's methods."""
+    if name not in MODELS:
+        return RETIRED.get(name, "is not in this release")
+    model = MODELS[name]
+    return f"{model.method} ({model.citation})" if model.citation else model.method
+
+
+def default_for(atlas: Atlas, has_reads: bool, joint: bool) -> str:
+    """By the kinds of atlas and input alone. docs/accuracy.md has the evidence."""
+    if joint:
+        return "celfie"
+    if has_reads and atlas.counts and atlas.counts.serves_reads:
+        return "fragment-states"
+    if has_reads and atlas.classes:
+        return "uxm-states"
+    if has_reads and atlas.epistates:
+        return "epistate"
+    return "marker-rates"
 
 
 def served_by(atlas: Atlas, has_reads: bool = True) -> list[str]:
@@ -38,19 +62,18 @@ def served_by(atlas: Atlas, has_reads: bool = True) -> list[str]:
 def choose(name: str | None, atlas: Atlas, has_reads: bool, joint: bool) -> type[Model]:
     """The named model, or the default, if it can use this atlas and this kind of sample."""
     able = [other for other in served_by(atlas, has_reads) if MODELS[other].learns_atlas or not joint]
-    model = model_named(name) if name else None
-    wanted = [model.name] if model else [JOINT_DEFAULT] if joint else DEFAULTS
-    if chosen := [other for other in wanted if other in able]:
-        return MODELS[chosen[0]]
-    if model and not model.serves(atlas):
-        fault = f"{model.name} cannot use this atlas"
-    elif not has_reads and (model.needs_reads if model else not joint):
-        fault = f"the sample holds counts, not reads, which {model.name if model else 'this atlas'} needs"
-    elif model and not model.learns_atlas:
-        fault = f"{model.name} does not re-estimate the atlas, as --joint and --unknowns need"
-    else:
+    model = model_named(name or default_for(atlas, has_reads, joint))
+    if model.name in able:
+        return model
+    if not name and joint:
         fault = "this atlas has no counts for --joint or --unknowns to re-estimate"
-    raise InputError(
-        f"{fault}. "
-        + (f"These models can be used: {', '.join(able)}." if able else "Use an atlas of per-CpG counts.")
-    )
+    elif not name:
+        fault = "the sample holds counts, not reads, which this atlas needs"
+    elif not model.serves(atlas):
+        fault = f"{model.name} cannot use this atlas"
+    elif model.needs_reads and not has_reads:
+        fault = f"the sample holds counts, not reads, which {model.name} needs"
+    else:
+        fault = f"{model.name} does not re-estimate the atlas, as --joint and --unknowns need"
+    remedy = f"These models can be used: {', '.join(able)}." if able else "Use an atlas of per-CpG counts."
+    raise InputError(f"{fault}. {remedy}")

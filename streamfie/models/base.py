@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from streamfie.atlas import Atlas
+from streamfie.atlas import Atlas, Methylation
 from streamfie.core.fragments import Fragments
 from streamfie.core.regions import Regions
 from streamfie.options import FitOptions
@@ -93,10 +93,15 @@ class Block(ABC):
 
 
 class Model(ABC):
-    """A model bound to an atlas and to a store's regions."""
+    """A model bound to an atlas and to a store's regions.
+
+    A subclass gives `name`, `method` and `needs`, sets `used` as it is made, and implements `block`.
+    """
 
     name: ClassVar[str]
-    part: ClassVar[str]  # the part of an atlas that it needs
+    method: ClassVar[str]  # the rest of a sentence that begins with its name, for the report
+    citation: ClassVar[str] = ""
+    needs: ClassVar[type[Methylation]]  # the part of an atlas that it rests on
     needs_reads: ClassVar[bool] = True
     learns_atlas: ClassVar[bool] = False
     least_squares_rounds: ClassVar[int] = 0  # 0 for a likelihood; above 1 where the weights follow the fit
@@ -114,9 +119,8 @@ class Model(ABC):
 
     @classmethod
     def serves(cls, atlas: Atlas) -> bool:
-        if cls.part == "counts" and cls.needs_reads and atlas.counts and atlas.counts.is_summed:
-            return False
-        return getattr(atlas, cls.part) is not None
+        part = atlas.find(cls.needs)
+        return part is not None and (part.serves_reads or not cls.needs_reads)
 
     def uniform(self, samples: int) -> np.ndarray:
         width = len(self.cell_types) + len(self.stand_ins)
@@ -128,7 +132,7 @@ class Model(ABC):
 
     def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows that it uses, and their chances of coming from each cell type."""
-        patterns: Any = self.block([rows], 0, len(self.used))
+        patterns: Any = self.block([rows], 0, len(self.used))  # they are `Patterns`, if it gives origins
         return patterns.rows, patterns.posteriors(proportions)
 
     def least_squares(self, statistics: Statistics) -> np.ndarray:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamfie.core.fragments import Fragments
+from streamfie.core.ragged import count_runs
 from streamfie.kernels.likelihood import add_calls
 from streamfie.kernels.rates import binomial_logs, count_ratios, count_scores
 from streamfie.models.base import Block, Statistics, stacked
-from streamfie.models.slots import Slots, count_runs
+from streamfie.models.loci import Loci
 
 # Samples are taken in slabs of about this many counts, which stay in cache.
 SLAB_COUNTS = 1 << 17
@@ -27,25 +28,19 @@ class SiteCounts:
     @staticmethod
     def of(
         samples: Iterable[Fragments],
-        slots: Slots,
+        loci: Loci,
         first_region: int,
         stop_region: int,
         min_cpgs: int,
         sums: bool = False,
     ) -> "SiteCounts":
-        """With `sums`, a region's slots are added into one site."""
-        edges = slots.offsets[first_region : stop_region + 1]
+        """With `sums`, a region's loci are added into one site."""
+        edges = loci.offsets[first_region : stop_region + 1]
         starts = np.unique(edges)[:-1] - edges[0] if sums else None
         calls, fragments, covered = [], [], []
         for rows in samples:
-            located, totals = slots.locate(rows, min_cpgs), np.zeros((edges[-1] - edges[0], 2))
-            add_calls(
-                located.offsets,
-                located.codes,
-                located.counts,
-                2 * edges[0],
-                totals.reshape(-1),
-            )
+            located, totals = loci.locate(rows, min_cpgs), np.zeros((edges[-1] - edges[0], 2))
+            add_calls(located, 2 * edges[0], totals.reshape(-1))
             calls.append(totals if starts is None or not len(starts) else np.add.reduceat(totals, starts))
             fragments.append(located.counts.sum())
             covered.append(count_runs(located.regions))
@@ -76,12 +71,8 @@ class SiteCounts:
             slab = slice(first, first + step)
             mixed = proportions[slab] @ rates.T
             high, low = np.empty((2, *mixed.shape))
-            count_ratios(
-                *(
-                    values.reshape(-1)
-                    for values in (self.methylated[slab], self.unmethylated[slab], mixed, high, low)
-                )
-            )
+            arrays = (self.methylated[slab], self.unmethylated[slab], mixed, high, low)
+            count_ratios(*(array.reshape(-1) for array in arrays))
             yield slab, mixed, high, low
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray, curvature: bool) -> Statistics:
@@ -119,9 +110,9 @@ class FixedCounts(Block):
     rates: np.ndarray
 
     @staticmethod
-    def of(counts: SiteCounts, rates: np.ndarray, slots: Slots, first_region: int) -> "FixedCounts":
+    def of(counts: SiteCounts, rates: np.ndarray, loci: Loci, first_region: int) -> "FixedCounts":
         return FixedCounts(
-            counts.at(counts.is_seen), rates[slots.offsets[first_region] + np.flatnonzero(counts.is_seen)]
+            counts.at(counts.is_seen), rates[loci.offsets[first_region] + np.flatnonzero(counts.is_seen)]
         )
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:

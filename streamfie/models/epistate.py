@@ -4,35 +4,37 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamfie.atlas import Atlas
-from streamfie.atlas.summary import pooled_where_missing
+from streamfie.atlas import Atlas, Epistates
+from streamfie.atlas.rates import pooled_where_missing
 from streamfie.core.fragments import Fragments
 from streamfie.core.ragged import offsets_of, spans
 from streamfie.core.regions import Regions
 from streamfie.models.base import EDGE, Model, padded
+from streamfie.models.celfie_ish import CELFIE_ISH_PAPER
 from streamfie.models.fragment_states import UxmStates
+from streamfie.models.loci import Loci, require_coordinates
 from streamfie.models.patterns import Patterns
-from streamfie.models.slots import Slots, require_coordinates
 from streamfie.options import FitOptions
 
 
 class Epistate(Model):
     name = "epistate"
-    part = "epistates"
+    method = "fits whole fragments, each in a high or a low state of methylation"
+    citation = CELFIE_ISH_PAPER
+    needs = Epistates
     gives_origins = gives_intervals = True
     unseen_misfit = UxmStates.unseen_misfit  # the published tables are of the same sorted cells
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        states = atlas.epistates
-        assert states is not None
+        states = atlas.part(Epistates)
         if states.sites is not None:
             require_coordinates(atlas, coordinates)
         rows = regions.rows_in(states.markers)
         lambdas = pooled_where_missing(states.lambdas[rows])
         self.used = (rows >= 0) & ~np.isnan(lambdas[:, 0])
         self.weights = padded(np.stack([lambdas, 1 - lambdas], axis=1))
-        self.first_cpg, self.n_cpgs = states.offsets[rows], np.diff(states.offsets)[rows] * self.used
+        self.first_cpg, self.n_cpgs = states.offsets[rows], states.n_cpgs[rows] * self.used
         self.thetas = np.clip(np.column_stack([states.high, states.low]), EDGE, 1 - EDGE)
         self.sites = states.sites
         self.own_starts = regions.measured_in(coordinates).own_starts(self.used)
@@ -47,10 +49,10 @@ class Epistate(Model):
         cpgs, regions = spans(self.first_cpg[known.groups], lengths), np.repeat(known.groups, lengths)
         sites = known.sites if self.sites is None else self.sites[cpgs]
         kept = (sites >= self.own_starts[regions]) & ~np.isnan(self.thetas[cpgs]).any(axis=1)
-        slots = Slots(
+        loci = Loci(
             offsets_of(np.bincount(regions[kept], minlength=stop_region)), sites[kept].astype(np.int32)
         )
-        located = slots.locate(rows, self.min_cpgs)
+        located = loci.locate(rows, self.min_cpgs)
         return Patterns.independent(located, self.thetas[cpgs[kept]], np.float64).mixed(
             self.weights, located.regions
         )

@@ -9,18 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie.atlas import Atlas
-from streamfie.atlas.summary import typical_of
+from streamfie.atlas import Atlas, Classes, Counts
+from streamfie.atlas.rates import typical_of
 from streamfie.core.fragments import MISSING, Fragments
 from streamfie.core.ragged import offsets_of
 from streamfie.core.regions import Regions
-from streamfie.kernels.states import state_likelihoods
+from streamfie.kernels.states import StateTables, state_likelihoods
 from streamfie.models import states
 from streamfie.models.base import ClassRule, Model, padded
+from streamfie.models.loci import Located, Loci, place_counts
 from streamfie.models.patterns import Patterns
 from streamfie.models.profiles import Profiles, is_unlike_every_type
-from streamfie.models.slots import Located, Slots, place_counts
 from streamfie.models.states import HALF_METHYLATED, STATES, WHOLLY_UNMETHYLATED, Merged
+from streamfie.models.uxm import UXM_PAPER
 from streamfie.options import FitOptions
 
 STAND_INS = {"half methylated": HALF_METHYLATED, "unmethylated": WHOLLY_UNMETHYLATED}
@@ -30,7 +31,7 @@ class StateModel(Model):
     """Subclasses say where the weights come from."""
 
     gives_origins = gives_intervals = True
-    slots: Slots
+    loci: Loci
 
     def set_weights(self, weights: np.ndarray, unevenness: np.ndarray, cpg_rates: np.ndarray) -> None:
         """weights: (regions, cell types, states). The others are those of `Profiles`."""
@@ -40,35 +41,34 @@ class StateModel(Model):
         )
         pure = np.eye(len(STATES), dtype=np.float32)[[STAND_INS[name] for name in self.stand_ins]]
         columns = np.concatenate([weights, np.broadcast_to(pure, (len(weights), *pure.shape))], axis=1)
-        self.weights = padded(columns.transpose(0, 2, 1).astype(np.float32))
-        self.is_even = unevenness.max(axis=1) == 0
         blank = ((0, 0), (0, len(self.stand_ins)))
-        self.unevenness = padded(np.pad(unevenness.astype(np.float32), blank))
-        self.cpg_rates = padded(np.pad(cpg_rates, blank, mode="edge"))
+        self.tables = StateTables(
+            weights=padded(columns.transpose(0, 2, 1).astype(np.float32)),
+            is_even=unevenness.max(axis=1) == 0,
+            unevenness=padded(np.pad(unevenness.astype(np.float32), blank)),
+            cpg_rates=padded(np.pad(cpg_rates, blank, mode="edge")),
+        )
 
     def locate(self, rows: Fragments) -> Located:
-        return self.slots.locate(rows, self.min_cpgs)
+        return self.loci.locate(rows, self.min_cpgs)
 
     def _patterns(self, located: Located, merged: Merged) -> Patterns:
-        width = self.weights.shape[2]
+        width = self.tables.weights.shape[2]
         likelihoods = np.empty((len(merged.rows), width), np.float32)
         log_scales = merged.log_scales.copy()
-        state_likelihoods(
-            *(merged.rows, located.regions, located.offsets, located.codes, merged.chances),
-            *(self.weights, self.is_even, self.unevenness, self.cpg_rates),
-            *(np.empty((2, width)), likelihoods, log_scales),
-        )
+        scratch = np.empty((2, width))
+        state_likelihoods(located, merged.rows, merged.chances, self.tables, scratch, likelihoods, log_scales)
         regions, rows = located.regions[merged.rows], located.rows[merged.rows]
         return Patterns(likelihoods, merged.counts, regions, rows, float(merged.counts @ log_scales))
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
         (rows,) = samples
         located = self.locate(rows)
-        return self._patterns(located, Merged.of(located, self.is_even))
+        return self._patterns(located, Merged.of(located, self.tables.is_even))
 
     def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         located = self.locate(rows)
-        merged = Merged.of(located, self.is_even)
+        merged = Merged.of(located, self.tables.is_even)
         return located.rows, self._patterns(located, merged).posteriors(proportions)[merged.places]
 
 
@@ -76,18 +76,18 @@ class FragmentStates(StateModel):
     """Weights from per-CpG counts, refined by the reference reads if streamfie built the atlas."""
 
     name = "fragment-states"
-    part = "counts"
+    method = "is a likelihood for whole fragments, each in one of seven states of methylation"
+    needs = Counts
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        self.slots, counts = place_counts(atlas, regions, coordinates)
-        n_cpgs = np.diff(self.slots.offsets)
+        self.loci, counts = place_counts(atlas, regions, coordinates)
+        n_cpgs = np.diff(self.loci.offsets)
         self.used = n_cpgs > 0
         profiles = Profiles.of(counts.methylated, counts.depth, n_cpgs, options.atlas_prior)
         weights = states.weights_from_rates(profiles.rates)
         if atlas.states:
-            rows = regions.rows_in(atlas.states.markers)
-            weights = states.refined(weights, atlas.states.fragments[rows] * (rows >= 0)[:, None, None])
+            weights = states.refined(weights, atlas.states.at(regions))
         self.set_weights(weights, profiles.unevenness, profiles.cpg_rates)
         if atlas.donors:
             self.donor_leaks = atlas.donors.reads
@@ -97,23 +97,25 @@ class UxmStates(StateModel):
     """Weights from a table of U fractions."""
 
     name = "uxm-states"
-    part = "classes"
+    method = "is a likelihood for whole fragments, built on the U fractions of UXM"
+    citation = UXM_PAPER
+    needs = Classes
     # Sorted cells are impure, and all of a type's markers share that error, so no misfit shows it.
     unseen_misfit = 0.1**2
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        assert atlas.classes is not None
-        rows = regions.rows_in(atlas.classes.markers)
-        fractions = atlas.classes.fractions[rows]
+        classes = atlas.part(Classes)
+        rows = regions.rows_in(classes.markers)
+        fractions = classes.fractions[rows]
         typical = typical_of(fractions)
         self.used = (rows >= 0) & ~np.isnan(typical)
         fractions = np.where(np.isnan(fractions), np.nan_to_num(typical)[:, None], fractions)
-        self.class_rule = ClassRule(atlas.classes.min_cpgs, atlas.classes.is_m_class[rows])
+        self.class_rule = ClassRule(classes.min_cpgs, classes.is_m_class[rows])
         weights = states.weights_from_fractions(fractions, self.class_rule.is_m_class)
         self.set_weights(weights, np.zeros(fractions.shape), np.zeros((0, len(self.cell_types))))
-        # The table has no CpGs, so one slot takes all of a marker's calls.
-        self.slots = Slots(offsets_of(self.used), np.zeros(self.used.sum(), np.int32), is_summed=True)
+        # The table has no CpGs, so one locus takes all of a marker's calls.
+        self.loci = Loci(offsets_of(self.used), np.zeros(self.used.sum(), np.int32), is_summed=True)
         measured = regions.measured_in(coordinates)
         self.own_starts = measured.own_starts(self.used)
         self.has_overlaps = bool((self.own_starts > measured.start)[self.used].any())

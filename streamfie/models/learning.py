@@ -9,7 +9,7 @@ from streamfie.atlas import Atlas, Counts
 from streamfie.core.regions import Regions
 from streamfie.kernels.rates import binomial_logs, carry_on, update_rates
 from streamfie.models.base import EDGE, Block, Model
-from streamfie.models.slots import Slots, place_counts, with_prior
+from streamfie.models.loci import Loci, place_counts, with_prior
 from streamfie.models.solver import Move
 from streamfie.options import FitOptions
 
@@ -74,13 +74,14 @@ class LearningBlock(Block):
 
 
 class LearningModel(Model):
-    part = "counts"
+    needs = Counts
     learns_atlas = True
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        self.slots, counts = self.place(*place_counts(atlas, regions, coordinates), regions)
-        self.loci, self.used = counts.loci, np.diff(self.slots.offsets) > 0
+        self.loci, counts = self.place(*place_counts(atlas, regions, coordinates), regions)
+        self.intervals = counts.loci
+        self.used = np.diff(self.loci.offsets) > 0
         free = (f"unknown{n}" for n in range(1, 1000) if f"unknown{n}" not in atlas.cell_types)
         self.cell_types = (*atlas.cell_types, *(next(free) for _ in range(options.unknowns)))
         self.unknowns, self.seed, self.is_joint = options.unknowns, options.seed, options.is_joint
@@ -89,19 +90,19 @@ class LearningModel(Model):
             methylated, depth = (
                 np.pad(values, ((0, 0), (0, options.unknowns))) for values in (methylated, depth)
             )
-        self.methylated, self.unmethylated, self.rates = with_prior(methylated, depth, options.atlas_prior)
-        self.unmethylated -= self.methylated
+        self.methylated, depth, self.rates = with_prior(methylated, depth, options.atlas_prior)
+        self.unmethylated = np.subtract(depth, self.methylated, out=depth)
 
-    def place(self, slots: Slots, counts: Counts, regions: Regions) -> tuple[Slots, Counts]:
+    def place(self, loci: Loci, counts: Counts, regions: Regions) -> tuple[Loci, Counts]:
         """The sites that have rates of their own."""
-        return slots, counts
+        return loci, counts
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         # The prior's three arrays, and the rates of the last round and of the one being tried.
         return 28 * rows + 4 * sites + 6 * self.rates[self.sites_of(first_region, stop_region)].nbytes
 
     def sites_of(self, first_region: int, stop_region: int) -> slice:
-        return slice(int(self.slots.offsets[first_region]), int(self.slots.offsets[stop_region]))
+        return slice(int(self.loci.offsets[first_region]), int(self.loci.offsets[stop_region]))
 
     def prior(self, first_region: int, stop_region: int, is_seen: np.ndarray) -> tuple[Prior, np.ndarray]:
         """The prior of a block, and which of its sites that covers.
@@ -109,7 +110,11 @@ class LearningModel(Model):
         A lone sample moves no rate where it has no calls. A joint fit keeps all, for the atlas that it writes.
         """
         own, kept = self.sites_of(first_region, stop_region), is_seen | self.is_joint
-        methylated, unmethylated, rates = (
-            v[own][kept] for v in (self.methylated, self.unmethylated, self.rates)
+        prior = Prior(
+            methylated=self.methylated[own][kept],
+            unmethylated=self.unmethylated[own][kept],
+            rates=self.rates[own][kept],
+            unknowns=self.unknowns,
+            seed=(self.seed, first_region),
         )
-        return Prior(methylated, unmethylated, rates, self.unknowns, (self.seed, first_region)), kept
+        return prior, kept

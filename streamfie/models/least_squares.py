@@ -7,9 +7,9 @@ import numpy as np
 
 from streamfie.core.fragments import Fragments
 from streamfie.models.base import Block, Statistics
-from streamfie.models.celfie import L1Projection
+from streamfie.models.celfie import CELFIE_PAPER, L1Projection
 from streamfie.models.counts import FixedCounts
-from streamfie.models.solver import bounded_maximum
+from streamfie.models.simplex import non_negative
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,15 @@ class NormalEquations(Block):
         return self.sums
 
 
-def non_negative(statistics: Statistics) -> np.ndarray:
+def solve_non_negative(statistics: Statistics) -> np.ndarray:
     assert statistics.curvature is not None
-    zeros = np.zeros(statistics.gradient.shape)
-    return bounded_maximum(statistics.curvature, statistics.gradient, zeros, zeros)
+    return non_negative(statistics.curvature, statistics.gradient)
 
 
 class Nnls(L1Projection):
     name = "nnls"
+    method = "fits methylation rates by non-negative least squares"
+    citation = "Moss et al., Nature Communications 9:5068, 2018"
     least_squares_rounds = 1
     takes_prior = False
 
@@ -53,11 +54,13 @@ class Nnls(L1Projection):
         return NormalEquations.of(block.rates, observed, counts.fragments[0], counts.covered[0])
 
     def least_squares(self, statistics: Statistics) -> np.ndarray:
-        return non_negative(statistics)
+        return solve_non_negative(statistics)
 
 
 class Lstsq(Nnls):
     name = "lstsq"
+    method = "fits methylation rates by plain least squares"
+    citation = CELFIE_PAPER
 
     def least_squares(self, statistics: Statistics) -> np.ndarray:
         assert statistics.curvature is not None

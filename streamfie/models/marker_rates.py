@@ -11,15 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie.atlas import Atlas
-from streamfie.atlas.summary import typical_of
+from streamfie.atlas import Atlas, Counts
+from streamfie.atlas.rates import typical_of
 from streamfie.core.fragments import Fragments
+from streamfie.core.ragged import sum_runs
 from streamfie.core.regions import Regions
 from streamfie.models.base import Block, Influence, Model, Statistics
 from streamfie.models.counts import SiteCounts
+from streamfie.models.loci import place_counts
 from streamfie.models.profiles import Profiles, is_unlike_every_type
-from streamfie.models.slots import place_counts, sum_runs
-from streamfie.models.solver import FLOOR, bounded_maximum
+from streamfie.models.simplex import non_negative
+from streamfie.models.solver import FLOOR
 from streamfie.options import FitOptions
 
 # At this many calls, a marker's sampling error is about as large as its misfit.
@@ -92,7 +94,8 @@ class _Rates(Block):
 
 class MarkerRates(Model):
     name = "marker-rates"
-    part = "counts"
+    method = "is a weighted least-squares fit of the markers' methylation"
+    needs = Counts
     needs_reads = False
     gives_intervals = True
     least_squares_rounds = 3
@@ -101,14 +104,14 @@ class MarkerRates(Model):
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        self.slots, counts = place_counts(atlas, regions, coordinates)
-        n_cpgs = np.diff(self.slots.offsets)
+        self.loci, counts = place_counts(atlas, regions, coordinates)
+        n_cpgs = np.diff(self.loci.offsets)
         self.used = n_cpgs > 0
         profiles = Profiles.of(counts.methylated, counts.depth, n_cpgs, options.atlas_prior)
         self.cpg_rates = profiles.cpg_rates
         is_uneven = profiles.unevenness.mean(axis=1) > 0.5
-        begins_row = is_uneven[self.slots.regions] | (np.diff(self.slots.regions, prepend=-1) > 0)
-        self.row_of_slot = np.cumsum(begins_row)
+        begins_row = is_uneven[self.loci.regions] | (np.diff(self.loci.regions, prepend=-1) > 0)
+        self.row_of_locus = np.cumsum(begins_row)
         rates = profiles.rates[self.used]
         self.stand_ins = tuple(
             name for name, column in _stand_ins(rates).items() if is_unlike_every_type(column, rates)
@@ -117,15 +120,15 @@ class MarkerRates(Model):
             self.donor_leaks = atlas.donors.counts
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
-        counts = SiteCounts.of(samples, self.slots, first_region, stop_region, self.min_cpgs)
-        slots = self.slots.offsets[first_region] + np.flatnonzero(counts.is_seen)
+        counts = SiteCounts.of(samples, self.loci, first_region, stop_region, self.min_cpgs)
+        loci = self.loci.offsets[first_region] + np.flatnonzero(counts.is_seen)
         counts = counts.at(counts.is_seen)
-        rows = self.row_of_slot[slots]
+        rows = self.row_of_locus[loci]
         depth = counts.methylated[0] + counts.unmethylated[0]
         calls = sum_runs(depth, rows)
         # The atlas is averaged over the CpGs as this sample covers them.
-        rates = sum_runs(self.cpg_rates[slots] * depth[:, None], rows) / calls[:, None]
-        regions = self.slots.regions[slots][np.diff(rows, prepend=-1) > 0]
+        rates = sum_runs(self.cpg_rates[loci] * depth[:, None], rows) / calls[:, None]
+        regions = self.loci.regions[loci][np.diff(rows, prepend=-1) > 0]
         marker_calls = np.bincount(regions, calls)[regions]
         stand_ins = _stand_ins(rates)
         columns = np.column_stack([rates, *(stand_ins[name] for name in self.stand_ins)])
@@ -146,18 +149,17 @@ class MarkerRates(Model):
         assert statistics.curvature is not None
         size = statistics.curvature[0].diagonal().max() + FLOOR
         is_scale = self.is_stand_in("scale")
-        zeros = np.zeros(statistics.gradient.shape)
         # The scale's stand-in is tried as positive, and then as negative.
         for signs in (np.ones(len(is_scale)), np.where(is_scale, -1.0, 1.0)):
             constraint = SUM_WEIGHT * np.outer(signs, signs) + RIDGE * np.eye(len(signs))
             slope = np.where(is_scale & (signs > 0), 0, statistics.gradient) + size * SUM_WEIGHT * signs
-            found = bounded_maximum(statistics.curvature + size * constraint, slope, zeros, zeros)
+            found = non_negative(statistics.curvature + size * constraint, slope)
             if found[0, is_scale].all():
                 break
         return found * signs
 
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
-        own = self.row_of_slot[self.slots.offsets[first_region] : self.slots.offsets[stop_region]]
+        own = self.row_of_locus[self.loci.offsets[first_region] : self.loci.offsets[stop_region]]
         return int(own[-1] - own[0] + 1) * 16 * (len(self.cell_types) + 4) if len(own) else 0
 
 

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from streamfie.core.ragged import count_runs
 from streamfie.kernels import likelihood as kernels
 from streamfie.kernels.markers import add_influence
 from streamfie.kernels.rates import weighted_logs
 from streamfie.models.base import Block, Influence, Statistics
-from streamfie.models.slots import Located, count_runs
+from streamfie.models.loci import Located
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,12 @@ class Patterns(Block):
 
     @staticmethod
     def independent(located: Located, rates: np.ndarray, dtype: type = np.float32) -> "Patterns":
-        """Calls are independent given the column. rates: (slots, columns)."""
+        """Calls are independent given the column. rates: (loci, columns)."""
         out: np.ndarray = np.empty((len(located.rows), rates.shape[1]), dtype)
-        scales = located.counts.copy()
-        log_scale = kernels.multiply_calls(
-            located.offsets, located.codes, rates, np.empty(out.shape[1]), out, scales
-        )
-        return Patterns(
-            out,
-            located.counts,
-            located.regions,
-            located.rows,
-            log_scale + weighted_logs(located.counts, scales),
-        )
+        scales = np.empty(len(out))
+        log_scale = kernels.multiply_calls(located, rates, np.empty(out.shape[1]), out, scales)
+        log_scale += weighted_logs(located.counts, scales)
+        return Patterns(out, located.counts, located.regions, located.rows, log_scale)
 
     def mixed(self, weights: np.ndarray, places: np.ndarray) -> "Patterns":
         """Take the columns as states, on which cell types put the weights (states, cell types) at each row's place."""

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie.atlas.summary import CLEAR_DIFFERENCE, row_sums, typical_of
+from streamfie.atlas.rates import CLEAR_DIFFERENCE, typical_of
+from streamfie.core.ragged import row_sums
 from streamfie.models.base import EDGE
 
 # The share of the calls' variance that lies between a marker's CpGs. Blocks that are methylated as a whole
@@ -16,13 +17,13 @@ LEAST_MARKERS_APART = 3
 
 @dataclass(frozen=True)
 class Profiles:
-    cpg_rates: np.ndarray  # (slots, cell types)
-    rates: np.ndarray  # (regions, cell types); 0.5 where a region has no slot
+    cpg_rates: np.ndarray  # (loci, cell types)
+    rates: np.ndarray  # (regions, cell types); 0.5 where a region has no locus
     unevenness: np.ndarray  # (regions, cell types): from 0 at EVEN to 1 at UNEVEN
 
     @staticmethod
     def of(methylated: np.ndarray, depth: np.ndarray, n_cpgs: np.ndarray, prior: float) -> "Profiles":
-        """Counts are (slots, cell types), and each region has `n_cpgs` slots. prior: --atlas-prior."""
+        """Counts are (loci, cell types), and each region has `n_cpgs` loci. prior: --atlas-prior."""
         cpg_rates = _towards_typical(methylated, depth, prior)
         # Every type's mean weighs the CpGs alike, so that gaps in one's coverage do not pass for a difference.
         coverage = depth.sum(axis=1, keepdims=True) + EDGE

@@ -6,15 +6,17 @@ from typing import Protocol
 
 import numpy as np
 
-from streamfie.kernels.quadratic import maximise
 from streamfie.models.base import Statistics
+from streamfie.models.simplex import bounded_maximum, normalised
 
 # A proportion at this floor is reported as 0. Unlike 0, an EM step can raise it.
 FLOOR = 1e-14
 # Sums of many logs are this uncertain, relative to their size.
 ROUNDING = 1e-13
 HALVINGS = 3
+# Against a cell type's own curvature, and against the number of observations.
 RIDGE = 1e-7
+LEAST_CURVATURE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -36,20 +38,6 @@ class Problem(Protocol):
         """Keep the rates of the last move."""
 
 
-def bounded_maximum(
-    curvature: np.ndarray, slope: np.ndarray, lower: np.ndarray, start: np.ndarray
-) -> np.ndarray:
-    """The maxima, at or above `lower`, of quadratics with these slopes at `start`. One problem a row."""
-    size, point = start.shape[1], start.copy()
-    scratch = np.empty((size, size)), np.empty(size), np.empty(size, np.int64)
-    maximise(np.ascontiguousarray(curvature, np.float64), slope.copy(), lower, point, *scratch)
-    return point
-
-
-def normalised(values: np.ndarray) -> np.ndarray:
-    return values / values.sum(axis=1, keepdims=True)
-
-
 def em_update(proportions: np.ndarray, statistics: Statistics) -> np.ndarray:
     return normalised(proportions * statistics.gradient)
 
@@ -64,7 +52,9 @@ def newton_update(proportions: np.ndarray, statistics: Statistics, least_kept: f
     gradient, diagonal = statistics.gradient, np.arange(proportions.shape[1])
     curvature = statistics.curvature + (gradient[:, :, None] + (gradient - weight)[:, None, :])
     # The ridge splits a share evenly between identical cell types.
-    curvature[:, diagonal, diagonal] += RIDGE * statistics.curvature[:, diagonal, diagonal] + 1e-10 * weight
+    curvature[:, diagonal, diagonal] += (
+        RIDGE * statistics.curvature[:, diagonal, diagonal] + LEAST_CURVATURE * weight
+    )
     lower = np.minimum(np.maximum(least_kept * proportions, FLOOR), proportions)
     target = bounded_maximum(curvature, statistics.gradient - weight, lower, proportions)
     # Newton steps can only double a proportion that is far too small; EM sets it right at once.
@@ -104,7 +94,9 @@ class Ascent:
             target = (target + self.proportions) / 2
 
     def _newton_target(self) -> np.ndarray:
-        return newton_update(self.proportions, self.statistics, 0.1 ** (2 ** min(self.rounds - 1, 4)))
+        # A share may fall tenfold in the first round, and ever further as the optimum nears.
+        least_kept = 0.1 ** (2 ** min(self.rounds - 1, 4))
+        return newton_update(self.proportions, self.statistics, least_kept)
 
     def _try(self, move: Move, is_sure: bool = False) -> bool:
         trial, present = self.problem.evaluate(move), self.statistics

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfie.atlas.summary import typical_of
+from streamfie.atlas.rates import typical_of
 from streamfie.kernels import states as kernels
-from streamfie.models.slots import Located
+from streamfie.models.loci import Located
 
 # The chance that a call is unmethylated. Reversing the states swaps the two kinds of call.
 STATES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
@@ -98,16 +98,20 @@ class Merged:
     def of(located: Located, is_even: np.ndarray) -> "Merged":
         """Rows merge only in the regions flagged `is_even`."""
         size = len(located.rows)
-        places, rows, unmethylated = np.empty((3, size), np.int64)
-        counts = np.empty(size)
+        out = kernels.MergedRows(
+            places=np.empty(size, np.int64),
+            rows=np.empty(size, np.int64),
+            unmethylated=np.empty(size, np.int64),
+            counts=np.empty(size),
+        )
         last_seen = np.full((MOST_CALLS_MERGED + 1,) * 2, -1)
-        arrays = (located.regions, located.offsets, located.codes, located.counts)
-        kept = kernels.merge_alike(*arrays, is_even, last_seen, places, rows, unmethylated, counts)
-        rows, unmethylated = rows[:kept], unmethylated[:kept]
+        kept = kernels.merge_alike(located, is_even, last_seen, out)
+        rows = out.rows[:kept]
+        unmethylated = out.unmethylated[:kept]
         methylated = np.diff(located.offsets)[rows] - unmethylated
         logs = np.log(STATES)[:, None] * unmethylated + np.log(1 - STATES)[:, None] * methylated
         peaks = logs.max(axis=0)
-        return Merged(rows, counts[:kept], np.exp(logs - peaks).T.copy(), peaks, places)
+        return Merged(rows, out.counts[:kept], np.exp(logs - peaks).T.copy(), peaks, out.places)
 
 
 def count_states(located: Located, derived: np.ndarray) -> np.ndarray:

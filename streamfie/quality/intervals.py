@@ -13,6 +13,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streamfie.atlas.rates import squared_distances
+from streamfie.atlas.summary import INSEPARABLE_DISTANCE
 from streamfie.models.base import Influence
 
 Z = 1.959964
@@ -20,7 +22,7 @@ Z_POWER = 1.644854
 # Of the error by which a type's markers disagree, this much is taken to be common to them all.
 SHARED_MISFIT = 0.05
 # An absent type seldom comes near its upper end, so half of that counts against the types that it would replace.
-RIVAL_REACH = 0.5
+RIVAL_SHARE = 0.5
 # In real plasma, a fragment gives a marker about this many calls.
 CALLS_PER_FRAGMENT = 3
 # No donor is taken to give more than this variance to another type, or (the second) to all others together.
@@ -114,8 +116,8 @@ def intervals(
     variance = Variance(sampling + misfit + sensitivity.shifts**2 + inflow, per_share, relative)
 
     _, high = variance.within(estimates, Z)
-    absent_reach = RIVAL_REACH * np.minimum(high[-n_types:], 1) * (optimum.shares == 0)
-    rivals = (abs(sensitivity.trades) * (1 - groups) * absent_reach / Z).max(axis=1) * (estimates > 0)
+    absent_shares = RIVAL_SHARE * np.minimum(high[-n_types:], 1) * (optimum.shares == 0)
+    rivals = (abs(sensitivity.trades) * (1 - groups) * absent_shares / Z).max(axis=1) * (estimates > 0)
     variance = replace(variance, background=variance.background + rivals**2)
 
     low, high = variance.within(estimates, Z)
@@ -191,16 +193,15 @@ def _donor_variance(
     return inflow, np.minimum(outflow, MOST_RELATIVE_VARIANCE)
 
 
-def likeness_of(rates: np.ndarray) -> np.ndarray:
+def confusability_of(rates: np.ndarray) -> np.ndarray:
     """(cell types, cell types): how readily a donor of one is taken for the other. rates: (markers, cell types).
 
     A donor's oddity is a larger part of the way to a near type than to a far one, and more often points
     there, so this falls with the square of the squared distance. Rows sum to 1 if all are equally far apart.
     """
-    products = rates.T @ rates
-    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
-    is_pair = ~np.eye(len(products), dtype=bool)
+    distances = squared_distances(rates)
+    is_pair = ~np.eye(len(distances), dtype=bool)
     if not is_pair.any():
-        return np.zeros(products.shape)
+        return np.zeros(distances.shape)
     usual = np.median(distances[is_pair]) + 1e-12
-    return is_pair * (usual / np.maximum(distances, 1e-3 * usual)) ** 2 / (len(products) - 1)
+    return is_pair * (usual / np.maximum(distances, INSEPARABLE_DISTANCE * usual)) ** 2 / (len(distances) - 1)

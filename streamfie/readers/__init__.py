@@ -1,15 +1,33 @@
-"""Input formats. A new one is a module with a `FORMATS` tuple, named in the line below."""
+"""Readers: from the files that users have to `Fragments`."""
+
+import re
+from importlib import import_module
 
 from streamfie.errors import InputError, unknown_name
-from streamfie.io import tables
-from streamfie.readers.formats import bam, counts, epibed, epiread, matrix, wgbstools
+from streamfie.io import files, tables
 from streamfie.readers.source import Format, Head
 
-FORMATS = {
-    entry.name: entry
-    for module in (bam, wgbstools, epibed, epiread, matrix, counts)
-    for entry in module.FORMATS
+# Each is a module of `formats`, with a `FORMATS` tuple. The first format that recognises a file reads it.
+MODULES = (
+    "bam",
+    "wgbstools",
+    "epibed",
+    "epiread",
+    "matrix",
+    "counts",
+)
+FORMATS: dict[str, Format] = {
+    entry.name: entry for module in MODULES for entry in import_module(f"{__name__}.formats.{module}").FORMATS
 }
+# Any table may have these.
+PLAIN_SUFFIXES = (".bed", ".txt", ".tsv", ".csv", ".gz", ".bgz")
+
+
+def name_of(path: str) -> str:
+    """A file's name, less the suffixes of any format."""
+    suffixes = [*PLAIN_SUFFIXES, *(suffix for entry in FORMATS.values() for suffix in entry.suffixes)]
+    name = files.split(path)[1]
+    return re.sub(f"({'|'.join(map(re.escape, suffixes))})+$", "", name, flags=re.IGNORECASE) or name
 
 
 def format_named(name: str) -> Format:

@@ -12,8 +12,8 @@ import numpy as np
 
 from streamfie.core import hashing
 from streamfie.core.caching import Shared
-from streamfie.core.ragged import find, pack
-from streamfie.core.regions import NO_INDEX, Regions, contig_order
+from streamfie.core.ragged import LOW_BITS, find, pack
+from streamfie.core.regions import NO_INDEX, Regions, are_cpg_indices, contig_order
 from streamfie.errors import InputError, some
 from streamfie.io import files, tables
 from streamfie.io.tables import Layout, Table
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 _NUMBERED_CONTIG = re.compile(r"(chr)?(\d+|X|Y|M|MT)")
 FASTA_PIECE = 1 << 24
 LEAST_EVIDENCE = 10  # sites, before a mismatch is believed
+# Builds differ by a CpG here and there. Another genome agrees at far fewer than half of the regions.
+LEAST_AGREEING = 0.5
+# Variants put a few calls beside a CpG.
+MOST_ADJACENT = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,15 +42,31 @@ class CpGs:
     index_ranges: dict[int, tuple[int, int]] = field(default_factory=dict)  # by contig, where known
     lengths: dict[int, int] = field(default_factory=dict)  # by contig, from a FASTA file
     total: int = 0  # CpGs in the genome, where known
+    are_indices: bool = False  # such a list says that all coordinates are CpG indices
 
     @cached_property
     def index_keys(self) -> np.ndarray:
         return pack(self.keys >> 32, self.indices)
 
-    @cached_property
-    def are_indices(self) -> bool:
-        """Real CpGs are never adjacent: such a list says that all coordinates are CpG indices."""
-        return len(self.keys) > 1 and bool(np.mean(np.diff(self.keys) == 1) > 0.5)
+    def numbered(self, regions: Regions) -> Regions:
+        """With the indices of the CpGs that each holds. They must have this list's contig numbers."""
+        first, stop = regions.bounds_in(self.keys)
+        indices = np.append(self.indices, 0)
+        return replace(
+            regions,
+            start_cpg=np.where(stop > first, indices[first], NO_INDEX),
+            end_cpg=np.where(stop > first, indices[stop - 1] + 1, NO_INDEX),
+        )
+
+    def positions_of(self, index_keys: np.ndarray) -> np.ndarray:
+        """-1 for an index that is not listed."""
+        places = find(self.index_keys, index_keys)
+        return np.where(places < 0, -1, self.keys[places] & LOW_BITS)
+
+    def indices_of(self, keys: np.ndarray) -> np.ndarray:
+        """-1 for a position that is not listed."""
+        places = find(self.keys, keys)
+        return np.where(places < 0, -1, self.indices[places])
 
 
 _loaded: Shared[CpGs] = Shared(4)
@@ -54,16 +74,16 @@ _loaded: Shared[CpGs] = Shared(4)
 
 def are_adjacent(keys: np.ndarray) -> bool:
     """Whether many of these sorted, distinct sites touch, which the Cs of CpGs never do."""
-    return len(keys) > 1 and bool(np.mean(np.diff(keys) == 1) > 0.05)
+    return len(keys) > 1 and bool(np.mean(np.diff(keys) == 1) > MOST_ADJACENT)
 
 
-def reference_path(source: Source) -> str | None:
+def genome_path(source: Source) -> str | None:
     return source.options.cpgs or source.options.fasta
 
 
 def given(source: Source, flank: int = 0, numbered: bool = False) -> CpGs | None:
     """The CpGs within `flank` bases of a region, loaded once in each process."""
-    path = reference_path(source)
+    path = genome_path(source)
     if path is None:
         return None
     regions = source.regions
@@ -94,7 +114,7 @@ def required(source: Source, why: str, flank: int = 0) -> CpGs:
 
 def mismatch(source: Source, evidence: str) -> InputError:
     return InputError(
-        f"{source.path} does not match {reference_path(source)}: {evidence}. "
+        f"{source.path} does not match {genome_path(source)}: {evidence}. "
         "Use a reference and regions of the genome build that the reads were aligned to."
     )
 
@@ -113,7 +133,7 @@ def near_regions(source: Source, layout: Layout, regions: Regions) -> Iterator[T
     if not find_indexes(source.path):
         yield from tables.chunks(layout)
         return
-    scan = Scan(source, regions, (select.INTERVAL, 1, 1))
+    scan = Scan(source, regions, select.Extent(select.INTERVAL, 1, 1))
     for records in scan.records():
         data = np.insert(records.data, records.rows[:, 1], ord("\n")).tobytes()
         table, _ = tables.parse(layout, data, 0)
@@ -176,11 +196,10 @@ def _sorted(keys: list[np.ndarray], indices: list[np.ndarray]) -> CpGs:
     else:
         all_keys.sort(kind="stable")
     is_new = np.append(True, all_keys[1:] != all_keys[:-1])[: len(all_keys)]
-    return (
-        CpGs(all_keys, all_indices)
-        if is_new.all()
-        else CpGs(all_keys[is_new], all_indices[is_new[: len(all_indices)]])
-    )
+    if not is_new.all():
+        all_keys = all_keys[is_new]
+        all_indices = all_indices[is_new[: len(all_indices)]]
+    return CpGs(all_keys, all_indices, are_indices=are_cpg_indices(all_keys))
 
 
 def _numbered(cpgs: CpGs, windows: Regions, counts: dict[str, int]) -> CpGs:
@@ -253,7 +272,7 @@ def _from_fasta(path: str, windows: Regions, numbered: bool) -> CpGs:
     return _numbered(cpgs, windows, counts) if numbered else cpgs
 
 
-def check_reference(regions: Regions, options: ReadOptions) -> None:
+def check_genome(regions: Regions, options: ReadOptions) -> None:
     """Hold the regions against the CpG list or FASTA file, before any sample is read."""
     source = Source(Head("The list of regions"), "", regions, options)
     listed = given(source)
@@ -265,13 +284,11 @@ def check_reference(regions: Regions, options: ReadOptions) -> None:
                 source,
                 f"a region starts at {furthest:,} on {regions.contigs[contig]}, which has {length:,} bases",
             )
-    first, stop = (
-        np.searchsorted(listed.keys, pack(regions.contig, edge)) for edge in (regions.start, regions.end)
-    )
+    first, stop = regions.bounds_in(listed.keys)
     counted = (regions.start_cpg != NO_INDEX) & np.isin(regions.contig, listed.keys >> 32)
     if counted.sum() >= LEAST_EVIDENCE:
         share = np.mean((abs(stop - first - (regions.end_cpg - regions.start_cpg)) <= 1)[counted])
-        if share < 0.5:
+        if share < LEAST_AGREEING:
             raise mismatch(
                 source, f"only {share:.0%} of the regions hold as many of its CpGs as their indices say"
             )

@@ -19,10 +19,18 @@ from streamfie.core.regions import CPG_INDICES, POSITIONS, Regions
 from streamfie.errors import InputError, some
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs, recognise
+from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import Clipper, join_mates
-from streamfie.readers.sheet import Sample
 from streamfie.readers.snps import broken_sites
-from streamfie.readers.source import FIRST_REACH, Account, Format, Head, ReachExceeded, ReadNames, Source
+from streamfie.readers.source import (
+    FIRST_LOOK_BACK,
+    Account,
+    Format,
+    Head,
+    LookBackTooShort,
+    ReadNames,
+    Source,
+)
 from streamfie.readers.spool import Spool
 
 # Joining and collapsing hold several copies of a batch.
@@ -53,16 +61,16 @@ def read_sample(
     formats = [recognise(head, options.format) for head in heads]
     options = replace(options, snps=sample.snps or options.snps)
     coordinates = _coordinates(sample, formats, regions, options)
-    reach = FIRST_REACH
+    look_back = FIRST_LOOK_BACK
     while True:
         sources = [
-            Source(head, sample.name, regions.measured_in(coordinates), options, reach, names=names)
+            Source(head, sample.name, regions.measured_in(coordinates), options, look_back, names=names)
             for head in heads
         ]
         try:
             return _read(sources, formats, coordinates, memory)
-        except ReachExceeded as longer:
-            reach = min(4 * longer.span, 2**30)
+        except LookBackTooShort as longer:
+            look_back = min(4 * longer.span, 2**30)
 
 
 def _coordinates(sample: Sample, formats: list[Format], regions: Regions, options: ReadOptions) -> str:

@@ -17,7 +17,7 @@ from streamfie.kernels.inflate import Decompressor
 from streamfie.kernels.select import AT, BLOCK, BLOCK_SIZE, FILLED, NEXT_BLOCK
 from streamfie.kernels.text import hash_bytes
 from streamfie.readers.index import Index, find_indexes, read_index
-from streamfie.readers.source import ReachExceeded, Source
+from streamfie.readers.source import LookBackTooShort, Source
 
 MAX_RECORD_BYTES = 1 << 24
 MANY_CONTIGS, MAX_CONTIGS = 1000, 200_000
@@ -95,10 +95,9 @@ class Scan:
 
     max_record_bytes = MAX_RECORD_BYTES
 
-    def __init__(self, source: Source, regions: Regions, layout: tuple[int, int, int]) -> None:
-        """layout: (kind, start column, end column), as in `kernels.select`."""
+    def __init__(self, source: Source, regions: Regions, layout: select.Extent) -> None:
         self.source, self.path, self.regions = source, source.path, regions
-        self.layout = (*layout, source.reach)
+        self.layout = layout._replace(look_back=source.look_back)
         self.spans = regions.merged(SLACK, SLACK)
         ends = np.stack([self.spans.start_keys(), pack(self.spans.contig, self.spans.end)])
         self.targets = np.concatenate([ends, np.full((2, 1), 2**62)], axis=1)
@@ -131,8 +130,10 @@ class Scan:
         yield from self._flush()
         require_common_contig(self.path, list(self.contigs.numbers), self.regions)
         self.source.account.dropped["outside the regions"] += int(self.state[select.SEEN]) - self.selected
-        if self.state[select.LONGEST] > self.source.reach and (self.seeks or self.layout[0] == select.SITES):
-            raise ReachExceeded(int(self.state[select.LONGEST]))
+        if self.state[select.LONGEST] > self.source.look_back and (
+            self.seeks or self.layout.kind == select.SITES
+        ):
+            raise LookBackTooShort(int(self.state[select.LONGEST]))
 
     def _serves(self, index: Index) -> bool:
         """An index on starts alone would hide long rows of a format that has ends."""
@@ -171,7 +172,7 @@ class Scan:
     def _visits(self, index: Index) -> Iterator[tuple[int, int, int]]:
         """(contig, virtual offset, last start wanted), in file order."""
         numbers = self._indexed_contigs(index)
-        look_back = self.source.reach * (self.layout[0] in (select.PATTERN, select.SITES))
+        look_back = self.source.look_back * (self.layout.kind in (select.PATTERN, select.SITES))
         bounds = np.searchsorted(self.spans.contig, np.arange(len(self.regions.contigs) + 1))
         for contig, entry in sorted(
             zip(numbers, index.contigs.values(), strict=True), key=lambda e: e[1].begin
@@ -179,7 +180,7 @@ class Scan:
             own = slice(*bounds[contig : contig + 2]) if contig < len(self.regions.contigs) else slice(0)
             ends = self.spans.end[own]
             offsets = entry.first_offsets(self.spans.start[own] - look_back, ends)
-            if self.layout[0] == select.PATTERN:  # each contig's first and last index show the numbering
+            if self.layout.kind == select.PATTERN:  # each contig's first and last index show the numbering
                 offsets = np.concatenate([[entry.begin], offsets, entry.offsets[-1:]])
                 ends = np.concatenate([[-1], ends, [LAST_POSITION]])
             rising = np.minimum.accumulate(offsets[::-1])[::-1]
@@ -223,18 +224,11 @@ class Scan:
     def _pump(self) -> Generator[Records, None, int]:
         """Run the kernel until it needs more of the file, or the visit is over."""
         while True:
+            selection = select.Selection(
+                self.contigs.lookup, self.contigs.extents, self.targets, self.out, self.rows, self.state
+            )
             status = select.pump(
-                self.raw,
-                self.raw_start,
-                self.decompressor.address,
-                self.buffer,
-                self.layout,
-                self.contigs.lookup,
-                self.contigs.extents,
-                self.targets,
-                self.out,
-                self.rows,
-                self.state,
+                self.raw, self.raw_start, self.decompressor.address, self.buffer, self.layout, selection
             )
             if status == select.NEW_CONTIG:
                 self._add_contigs()

@@ -1,172 +1,93 @@
-"""Which files make up which sample: from a sample sheet, or from the files' names."""
+"""Where a sample sheet's cells come from: a file, or a data frame."""
 
-import re
-import unicodedata
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from streamfie.errors import InputError, UsageError
 from streamfie.io import files, tables
 from streamfie.io.progress import log
-from streamfie.readers import index, samples_in
+from streamfie.options import Frame
 
-MAX_NAME_LENGTH = 1000
-_SUFFIXES = re.compile(
-    r"(\.(epireads?|epibed|pat|bam|cram|sam|l?beta|bed|bedgraph|bedmethyl|bismark(\.zero)?\.cov|(zero\.)?cov"
-    r"|(CpG|CX)_report|txt|tsv|csv|gz|bgz))+$",
-    re.IGNORECASE,
-)
-# The words of a column that may differ between the lanes of one sample.
-_DESCRIBES_LANES = re.compile(
-    r"(?<![a-z])(lanes?|runs?|flow[ _.-]?cells?|read[ _.-]?group|library|barcode|files?|fastq|md5(sum)?|checksum)(?![a-z])"
-)
-_NO_VALUE = {"", "na", "n/a", "nan"}
+FRAME = "the data frame"
 
 
 @dataclass(frozen=True)
-class Sample:
-    name: str
-    paths: tuple[str, ...]
-    metadata: dict[str, str] = field(default_factory=dict)
-    snps: str | None = None
-    sheet: str = ""  # that lists it; empty for a loose file
-    fault: str = ""  # why it must not be read
+class Sheet:
+    """A sample sheet: a file, or a polars or pandas frame with the same columns."""
+
+    path: str | None
+    frame: Frame | None = None
+
+    @staticmethod
+    def of(given: "SheetLike") -> "Sheet":
+        if isinstance(given, str | os.PathLike):
+            return Sheet(files.absolute(given))
+        if not hasattr(given, "columns"):
+            raise UsageError(f"A sample sheet is a path or a data frame, not a {type(given).__name__}.")
+        return Sheet(None, given)
+
+    def __str__(self) -> str:
+        return self.path or FRAME
+
+    @property
+    def folder(self) -> str:
+        """Where relative paths start."""
+        return files.split(self.path)[0] if self.path else ""
+
+    def read(self, required: Sequence[str]) -> "Columns":
+        """These columns may have any case and order. The others keep their names."""
+        wanted = {tables.plain_name(name): name for name in required}
+        headings, cells, places = _file_cells(self.path, wanted) if self.path else _frame_cells(self.frame)
+        columns: dict[str, list[str]] = {}
+        for heading, own in zip(headings, cells, strict=True):
+            name = wanted.get(tables.plain_name(heading), heading)
+            if name in columns:
+                raise InputError(f"{self}: two columns are headed {name!r}. Rename one.")
+            if name:
+                columns[name] = own
+        if lacking := [name for name in required if name not in columns]:
+            raise InputError(f"{self} has no column {lacking[0]!r}. It needs {', '.join(required)}.")
+        return Columns(columns, [f"{self}, {place}" for place in places])
 
 
-def name_of(path: str) -> str:
-    """A file's name, less its format's suffixes."""
-    name = files.split(path)[1]
-    return _SUFFIXES.sub("", name) or name
+SheetLike = files.PathLike | Frame
 
 
-def without_companions(paths: Sequence[str]) -> list[str]:
-    """A pattern such as `reads/*` also matches indexes and checksums."""
-    return [path for path in paths if not path.endswith((*index.SUFFIXES, ".gzi", ".md5"))]
+@dataclass(frozen=True)
+class Columns:
+    cells: dict[str, list[str]]
+    places: list[str]  # of the rows, for messages
+
+    def error(self, row: int, fault: str) -> InputError:
+        return InputError(f"{self.places[row]}: {fault}")
 
 
-def gather(paths: Sequence[str], sheet: str | None) -> list[Sample]:
-    """The samples of a sheet, then those of loose files. Some may have a `fault`."""
-    samples = {sample.name: sample for sample in _listed(sheet, ())} if sheet else {}
-    for path in paths:
-        for name in samples_in(path) or [name_of(path)]:
-            known = samples.setdefault(name, Sample(name, (path,)))
-            if not any(files.is_same(path, own) for own in known.paths):
-                fault = (
-                    f"{known.paths[0]} and {path} both give the sample name {name!r}. List them in a sample "
-                    "sheet (--samples): under one name if they are lanes of one sample, else under two."
-                )
-                samples[name] = replace(known, fault=fault)
-    if not samples:
-        raise UsageError("There is nothing to read. Give input files, or a sample sheet with --samples.")
-    return list(samples.values())
+# The headings, each column's cells, and each row's place.
+_Cells = tuple[Sequence[str], list[list[str]], list[str]]
 
 
-def require_sound(samples: list[Sample]) -> list[Sample]:
-    for sample in samples:
-        if sample.fault:
-            raise InputError(sample.fault)
-    return samples
-
-
-def read_columns(path: str, required: Sequence[str]) -> tuple[tables.Table, dict[str, list[str]]]:
-    """A table of text with these columns, in any case and order. Other columns keep their names."""
-    wanted = {tables.plain_name(name): name for name in required}
+def _file_cells(path: str, wanted: Mapping[str, str]) -> _Cells:
     layout = tables.sniff(
         path,
-        max(len(required), 2),
+        max(len(wanted), 2),
         lambda row: wanted.keys() <= set(map(tables.plain_name, row)),
-        f"a table with the columns {', '.join(required)}",
+        f"a table with the columns {', '.join(wanted.values())}",
     )
     table = tables.read(replace(layout, text_columns=tuple(range(layout.width)), is_ragged=True))
-    body = b"".join(tables.line_chunks(path)).decode().split("\n")[layout.first_line - 1 :]
-    for line in (
-        line
-        for line in body
-        if line.startswith("#") and layout.separator.strip(" ") and layout.separator in line
-    ):
-        log.warning("%s: the row %r begins with #, so it is skipped as a comment", path, line[:60])
-    columns: dict[str, list[str]] = {}
-    for number, cell in enumerate(layout.header):
-        name = wanted.get(tables.plain_name(cell), cell)
-        if name in columns:
-            raise InputError(f"{path}: two columns are headed {name!r}. Rename one.")
-        if name:
-            columns[name] = table.text(number)
-    return table, columns
+    for line in b"".join(tables.line_chunks(path)).decode().split("\n")[layout.first_line - 1 :]:
+        if line.startswith("#") and layout.separator != " " and layout.separator in line:
+            log.warning("%s: the row %r begins with #, so it is skipped as a comment", path, line[:60])
+    cells = [table.text(column) for column in range(layout.width)]
+    return layout.header, cells, [f"line {line}" for line in table.lines]
 
 
-def read_sheet(path: str, required: Sequence[str] = ()) -> list[Sample]:
-    """Rows with the same sample are lanes, and add up."""
-    return require_sound(_listed(path, required))
+def _frame_cells(frame: Any) -> _Cells:
+    def text(value: object) -> str:
+        written = str(value).strip()
+        is_missing = value is None or (not isinstance(value, str) and written in ("nan", "<NA>", "NaT"))
+        return "" if is_missing else written
 
-
-def _listed(path: str, required: Sequence[str]) -> list[Sample]:
-    table, columns = read_columns(path, ("sample", "path", *required))
-    folder = files.split(path)[0]
-    variants = columns.pop(next((name for name in columns if name.lower() == "snps"), ""), [""] * len(table))
-    samples: dict[str, Sample] = {}
-    for row, (name, written) in enumerate(zip(columns.pop("sample"), columns.pop("path"), strict=True)):
-        if not name or not written:
-            raise table.error(
-                row, f"the {'path' if name else 'sample'} is empty. Fill it in, or remove the row."
-            )
-        if len(name) > MAX_NAME_LENGTH or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", name):
-            raise table.error(
-                row, f"the sample name {name[:40]!r} is too long or has control characters. Rename it."
-            )
-        cells = {column: own[row] for column, own in columns.items()}
-        if empty := [column for column in required if not cells[column]]:
-            raise table.error(row, f"{name!r} needs one {empty[0]}, the same on all its rows.")
-        file = files.absolute(written, folder)
-        known = samples.get(name, Sample(name, ()))
-        snps = files.absolute(variants[row], folder) if variants[row] else known.snps
-        fault = _disagreement(name, known.metadata, cells)
-        if any(files.is_same(file, own) for own in known.paths):
-            fault = f"{written} is listed twice for {name!r}, which would double its reads. Remove one row."
-        if known.snps not in (None, snps):
-            fault = f"{name!r} has two different snps files. Give one."
-        fault = known.fault or (fault and str(table.error(row, fault)))
-        samples[name] = Sample(name, (*known.paths, file), _joined(known.metadata, cells), snps, path, fault)
-    return list(samples.values())
-
-
-def _plain(value: str) -> str:
-    return unicodedata.normalize("NFKC", value).casefold()
-
-
-def _disagreement(name: str, known: Mapping[str, str], cells: Mapping[str, str]) -> str:
-    """Why a further row cannot be a lane of this sample, or ''."""
-    for column, value in cells.items():
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()
-        values = {_plain(value), _plain(known.get(column, ""))} - _NO_VALUE
-        if len(values) > 1 and not _DESCRIBES_LANES.search(words):
-            return (
-                f"{name!r} needs one {column}, the same on all its rows, and has {known[column]!r} and {value!r}. "
-                f"If these are two samples, rename one. If they are lanes, call the column 'lane {column}'."
-            )
-    return ""
-
-
-def _joined(known: Mapping[str, str], cells: Mapping[str, str]) -> dict[str, str]:
-    joined = dict(known)
-    for column, value in cells.items():
-        before = joined.get(column, "")
-        if _plain(before) in _NO_VALUE:
-            joined[column] = value or before
-        elif _plain(value) not in _NO_VALUE and f"; {_plain(value)}; " not in f"; {_plain(before)}; ":
-            joined[column] = f"{before}; {value}"
-    return joined
-
-
-def read_metadata(path: str) -> dict[str, dict[str, str]]:
-    """Each sample's other columns, from a sheet that needs no paths."""
-    table, columns = read_columns(path, ("sample",))
-    names = columns.pop("sample")
-    kept = {column: cells for column, cells in columns.items() if column.lower() not in ("path", "snps")}
-    metadata: dict[str, dict[str, str]] = {}
-    for row, name in enumerate(names):
-        known, cells = metadata.get(name, {}), {column: own[row] for column, own in kept.items()}
-        if name and (fault := _disagreement(name, known, cells)):
-            raise table.error(row, fault)
-        metadata[name] = _joined(known, cells)
-    return metadata
+    cells = [[text(value) for value in frame[heading]] for heading in frame.columns]
+    return list(map(str, frame.columns)), cells, [f"row {row + 1}" for row in range(len(frame))]

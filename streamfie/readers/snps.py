@@ -40,7 +40,9 @@ def _bases(source: Source, path: str, common: set[int] | None) -> np.ndarray:
     column = None if common is None else _genotype_column(path, source.sample)
     found: list[int] = []
     for records in Scan(
-        replace(source, head=head, account=Account()), source.regions.merged(50), (select.INTERVAL, 1, 1)
+        replace(source, head=head, account=Account()),
+        source.regions.merged(50),
+        select.Extent(select.INTERVAL, 1, 1),
     ).records():
         for row in range(len(records)):
             try:

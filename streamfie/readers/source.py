@@ -11,10 +11,10 @@ from streamfie.io import bgzf, tables
 from streamfie.options import ReadOptions
 
 # How far left of a region a row may start, in bases or CpGs, until a longer row is seen.
-FIRST_REACH = 1500
+FIRST_LOOK_BACK = 1500
 
 
-class ReachExceeded(Exception):
+class LookBackTooShort(Exception):
     """A row was longer than the look-back. The file must be read again with a longer one."""
 
     def __init__(self, span: int) -> None:
@@ -107,7 +107,7 @@ class Source:
     sample: str
     regions: Regions
     options: ReadOptions
-    reach: int = FIRST_REACH
+    look_back: int = FIRST_LOOK_BACK
     account: Account = field(default_factory=Account)
     names: "ReadNames | None" = None  # if the reads' names are wanted
 
@@ -123,6 +123,7 @@ class Format:
     name: str
     recognises: Callable[[Head], bool]
     read: Callable[[Source], Iterator[Fragments]]
+    suffixes: tuple[str, ...]  # left out of a sample's name
     kind: str = READS
     samples: Callable[[Head], list[str]] | None = None  # for a file that holds several
     counts_cpgs: bool = False  # whether its sites are CpG indices, unless a dictionary is given

@@ -1,19 +1,17 @@
 """The results in the shapes that other tools take. proportions.tsv and samples.tsv are the record."""
 
+import io
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from streamfie.io import files, tables
-from streamfie.results.long_form import metadata_columns
+from streamfie.results.frames import metadata_columns
 from streamfie.results.tables import Results
 
 
-def parquet_bytes(table: pa.Table) -> bytes:
-    out = pa.BufferOutputStream()
-    pq.write_table(table, out, compression="zstd")
-    return out.getvalue().to_pybytes()
+def long_parquet(results: Results) -> bytes:
+    out = io.BytesIO()
+    results.proportions.write_parquet(out)
+    return out.getvalue()
 
 
 def wide_table(results: Results) -> bytes:

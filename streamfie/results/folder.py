@@ -17,8 +17,6 @@ from streamfie.results import exports
 from streamfie.results.tables import (
     FITTED_ATLAS,
     FORMAT_VERSION,
-    SAMPLE_COLUMNS,
-    SHARE_COLUMNS,
     TABLES,
     Results,
     RunRecord,
@@ -80,18 +78,21 @@ class ResultsFolder(Outputs):
             found |= {REPORT: fingerprint(contents[REPORT]), **report.files}
         return found
 
-    def publish_fit(self, results: Results, report: Report | None, last_check: Callable[[], None]) -> None:
-        """Without a new report, the last one stays only if it still shows these results."""
+    def publish_fit(
+        self, results: Results, report: Report | None, last_check: Callable[[], None] = lambda: None
+    ) -> Results:
+        """Returns them as published. Without a new report, the last stays only if it still shows these results."""
         contents = _tables_of(results)
         written = {name: fingerprint(content) for name, content in contents.items()}
         run = replace(results.run, tables=written, format_version=FORMAT_VERSION)
         contents[RUN] = files.json_bytes(asdict(run))
+        published = replace(results, run=run, folder=self.folder)
         with publishing(self.folder):
             last_check()
             last = self.remembered()
             if not report and last.drawn_from == _identity(run):
                 self._replace(contents, [FITTED_ATLAS])
-                return
+                return published
             if report:
                 contents |= _with_record(report, run)
             elif last.group_by or last.added:
@@ -99,12 +100,13 @@ class ResultsFolder(Outputs):
                 added = {name: columns for name, columns in last.added.items() if name in names}
                 contents[REPORT] = files.json_bytes(asdict(ReportRecord(last.group_by, added)))
             self._replace(contents, [FITTED_ATLAS, *self._report_files()])
+        return published
 
-    def publish_report(self, report: Report, drawn_from: RunRecord) -> bool:
+    def publish_report(self, report: Report, shown: Results) -> bool:
         """False if a fit has replaced the tables meanwhile."""
         with publishing(self.folder):
             run = self._records()[0]
-            if not run or _identity(run) != _identity(drawn_from):
+            if not run or _identity(run) != _identity(shown.run):
                 return False
             self._replace(_with_record(report, run), self._report_files())
             return True
@@ -163,19 +165,11 @@ def _with_record(report: Report, run: RunRecord) -> dict[str, bytes]:
 
 
 def _tables_of(results: Results) -> dict[str, bytes]:
-    shares = (
-        (estimate.sample, *row)
-        for estimate in results.fitted
-        for row in zip(
-            results.run.cell_types, *(getattr(estimate, name) for name in SHARE_COLUMNS), strict=True
-        )
-    )
-    samples = ([getattr(estimate, name) for name in SAMPLE_COLUMNS] for estimate in results.estimates)
     contents = {
-        "proportions.tsv": tables.to_tsv(["sample", "cell_type", *SHARE_COLUMNS], shares),
-        "samples.tsv": tables.to_tsv(list(SAMPLE_COLUMNS), samples),
+        "proportions.tsv": tables.frame_to_tsv(results.shares),
+        "samples.tsv": tables.frame_to_tsv(results.samples),
         WIDE: exports.wide_table(results),
-        PARQUET: exports.parquet_bytes(results.long_table()),
+        PARQUET: exports.long_parquet(results),
         MULTIQC: exports.multiqc(results),
     }
     if results.fitted_atlas and results.fitted_atlas.counts:

@@ -5,9 +5,9 @@ import io
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import pyarrow as pa
+import polars as pl
 
 from streamfie.atlas import Atlas
 from streamfie.atlas.loading import read_atlas
@@ -16,10 +16,7 @@ from streamfie.engine.outcome import Estimate
 from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.io.publish import read_together
-from streamfie.results import long_form
-
-if TYPE_CHECKING:
-    import polars as pl
+from streamfie.results import frames
 
 FORMAT_VERSION = 2
 TABLES = ("proportions.tsv", "samples.tsv")
@@ -92,6 +89,7 @@ class Results:
     run: RunRecord
     estimates: list[Estimate] = field(repr=False)
     fitted_atlas: Atlas | None = field(default=None, repr=False)  # from a joint fit
+    folder: str | None = field(default=None, compare=False)  # where they were published or read
 
     @property
     def fitted(self) -> list[Estimate]:
@@ -101,21 +99,19 @@ class Results:
     def failed(self) -> list[Estimate]:
         return [estimate for estimate in self.estimates if estimate.status != "ok"]
 
-    def long_table(self) -> pa.Table:
-        return long_form.long_table(self.fitted, self.run.cell_types, self.run.metadata, list(SHARE_COLUMNS))
+    @property
+    def shares(self) -> pl.DataFrame:
+        """As in proportions.tsv."""
+        return frames.long_frame(self.fitted, self.run.cell_types, list(SHARE_COLUMNS))
 
     @property
-    def proportions(self) -> "pl.DataFrame":
+    def proportions(self) -> pl.DataFrame:
         """A row for each sample and cell type, with the sheet's metadata."""
-        import polars as pl
-
-        return pl.DataFrame(self.long_table())
+        return frames.with_metadata(self.shares, self.run.metadata)
 
     @property
-    def samples(self) -> "pl.DataFrame":
+    def samples(self) -> pl.DataFrame:
         """A row for each sample, as in samples.tsv."""
-        import polars as pl
-
         return pl.DataFrame(
             {name: [getattr(estimate, name) for estimate in self.estimates] for name in SAMPLE_COLUMNS}
         )
@@ -129,6 +125,10 @@ def read_results(folder: files.PathLike) -> Results:
     if (parameters["joint"] or parameters["unknowns"]) and files.exists(atlas):
         return replace(results, fitted_atlas=read_atlas(atlas))
     return results
+
+
+def loaded(results: "files.PathLike | Results") -> Results:
+    return results if isinstance(results, Results) else read_results(results)
 
 
 def parse_run(record: dict[str, Any], folder: str) -> RunRecord:
@@ -168,4 +168,4 @@ def parse_results(contents: Mapping[str, bytes], folder: str) -> Results:
         raise InputError(
             f"{folder}: the results are incomplete or were edited ({error!r}). Run the fit again."
         ) from error
-    return Results(run, estimates)
+    return Results(run, estimates, folder=folder)

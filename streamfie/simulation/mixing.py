@@ -6,14 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from streamfie.core.fragments import MISSING, Fragments
+from streamfie.core.fragments import MISSING, READS, Fragments
 from streamfie.core.ragged import pack
-from streamfie.core.regions import Regions
+from streamfie.core.regions import POSITIONS, Regions
 from streamfie.errors import InputError
-from streamfie.options import ReadOptions
+from streamfie.io import files
+from streamfie.io.progress import log, track
+from streamfie.options import Compute, ReadOptions
 from streamfie.readers import recognise
+from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import Clipper
+from streamfie.readers.sample import read_sample
 from streamfie.readers.source import Head, ReadNames, Source
+from streamfie.simulation.epireads import reads_name, write_epireads
 from streamfie.simulation.world import Reads
 
 
@@ -43,11 +48,8 @@ class Pools:
         for origin, (rows, size) in enumerate(zip(self.fragments.values(), wanted.tolist(), strict=True)):
             copies = np.repeat(np.arange(len(rows)), rows.counts.astype(np.int64))
             rounds, rest = divmod(size, len(copies))
-            parts.append(
-                rows.take(
-                    np.concatenate([np.tile(copies, rounds), random.choice(copies, rest, replace=False)])
-                )
-            )
+            chosen = np.concatenate([np.tile(copies, rounds), random.choice(copies, rest, replace=False)])
+            parts.append(rows.take(chosen))
             origins.append(np.full(size, origin))
         drawn = Fragments.concat(parts)
         order = np.argsort(pack(drawn.groups, drawn.sites[drawn.offsets[:-1]]), kind="stable")
@@ -68,3 +70,45 @@ def labelled_pools(path: str, regions: Regions, options: ReadOptions) -> Pools:
     names = np.array([labels.name(key) for key in rows.mates.tolist()])
     rows = replace(rows, mates=np.zeros(len(rows), np.uint64))
     return Pools(regions, {name: rows.take(names == name) for name in sorted(set(names.tolist()))})
+
+
+def pure_pools(cohort: list[Sample], regions: Regions, options: ReadOptions) -> Pools:
+    """Fragments are clipped to the regions, as an ingest would."""
+    merged = regions.merged()
+    pools: dict[str, list[Fragments]] = {}
+    for sample in cohort:
+        reading = read_sample(sample, merged, options, Compute().memory_bytes)
+        if reading.kind != READS or reading.coordinates != POSITIONS:
+            raise InputError(
+                f"{sample.name}: mixing needs reads with positions. Leave out counts, and give pat files their --cpgs."
+            )
+        rows = Fragments.concat(list(reading.batches))
+        rows = rows.take(rows.counts > 0)
+        rows = replace(
+            rows, groups=merged.contig[rows.groups].astype(np.int32), mates=np.zeros_like(rows.mates)
+        )
+        pools.setdefault(sample.metadata["cell_type"], []).append(rows)
+    return Pools(regions, {name: Fragments.concat(parts) for name, parts in pools.items()})
+
+
+def write_mixtures(
+    scratch: str,
+    wanted: dict[str, np.ndarray],
+    pools: Pools,
+    depth: float | None,
+    random: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Returns the shares that were drawn."""
+    sizes, truth, repeats = pools.sizes(), {}, 0
+    for name, shares in track(wanted.items(), len(wanted), "Mixing"):
+        most = (sizes[shares > 0] / shares[shares > 0]).min()
+        total = depth * sizes.sum() / pools.depths.sum() if depth else most
+        counts, repeats = np.floor(shares * total + 1e-6).astype(np.int64), repeats + (total > most)
+        if not counts.any():
+            raise InputError(f"{name} would hold no fragment. Raise --depth.")
+        path = files.join(scratch, reads_name(name))
+        write_epireads(path, [pools.draw(counts, random)], pools.regions.contigs, list(pools.fragments))
+        truth[name] = counts / counts.sum()
+    if repeats:
+        log.warning("%d mixtures are deeper than their sources, so they repeat fragments", repeats)
+    return truth

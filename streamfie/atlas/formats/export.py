@@ -2,14 +2,16 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from streamfie.atlas import N_STATES, Atlas, Counts, Donors, States
+from streamfie.atlas import Atlas, Classes, Counts, Donors, Epistates, States
 from streamfie.atlas.formats import pairs
+from streamfie.atlas.parts.learnt import N_STATES
 from streamfie.core.regions import NO_INDEX, Regions
 from streamfie.errors import InputError
 from streamfie.io import files, tables
@@ -56,62 +58,82 @@ def counts_table(cell_types: Sequence[str], counts: Counts) -> bytes:
 
 
 def is_own(name: str) -> bool:
-    return name in (REGIONS, COUNTS, LAMBDAS, THETAS, PERCENT_U, UXM_DEPTHS, STATES, DONORS) or bool(
-        re.fullmatch(r"uxm\.l\d+\.tsv", name)
-    )
+    fixed = (REGIONS, COUNTS, LAMBDAS, THETAS, PERCENT_U, UXM_DEPTHS, STATES, DONORS)
+    return name in fixed or bool(re.fullmatch(r"uxm\.l\d+\.tsv", name))
 
 
 def tables_of(atlas: Atlas) -> dict[str, bytes]:
     """Every part of an atlas, by file name."""
-    names, markers = atlas.cell_types, atlas.markers
-    twice = ["# chrom", "start", "end", "chrom", "start", "end", *names]
+    names = atlas.cell_types
+    markers = atlas.markers
     contents = {REGIONS: _table(BLOCK_HEADER, _blocks(markers)) if markers.has_cpg_indices else bed(markers)}
     if atlas.counts:
         contents[COUNTS] = counts_table(names, atlas.counts)
-    if states := atlas.epistates:
-        lists = (
-            [str(own.tolist()).replace(" ", "") for own in np.split(values, states.offsets[1:-1])]
-            for values in (states.high, states.low)
-        )
-        contents[LAMBDAS] = _table(twice, [*_places(states.markers) * 2, *states.lambdas.T])
-        contents[THETAS] = tables.exact_rows([*_places(states.markers) * 2, *lists])
-    if classes := atlas.classes:
-        labels = [classes.markers.label(row) for row in range(len(classes.markers))]
-        fractions = (
-            ["NA" if value != value else repr(value) for value in column.tolist()]
-            for column in classes.fractions.T
-        )
-        columns = [
-            *_blocks(classes.markers),
-            classes.targets.tolist(),
-            labels,
-            np.where(classes.is_m_class, "M", "U"),
-            *fractions,
-        ]
-        contents[f"uxm.l{classes.min_cpgs}.tsv"] = tables.to_tsv(
-            [*BLOCK_HEADER, "target", "name", "direction", *names], zip(*columns, strict=True)
-        )
-        u_class = classes.take(~classes.is_m_class)
-        contents[PERCENT_U] = _table(twice, [*_places(u_class.markers) * 2, *u_class.fractions.T])
-        if classes.depth is not None:
-            contents[UXM_DEPTHS] = _table(
-                ["chr", "start", "end", *names], [*_places(classes.markers), *classes.depth.T]
-            )
+    if atlas.epistates:
+        contents |= _epistate_tables(names, atlas.epistates)
+    if atlas.classes:
+        contents |= _uxm_tables(names, atlas.classes)
     if atlas.states:
-        fragments = atlas.states.fragments
-        header = [f"{name}_state{state + 1}" for name in names for state in range(fragments.shape[2])]
-        contents[STATES] = _table(
-            ["chr", "start", "end", *header],
-            [*_places(atlas.states.markers), *fragments.reshape(len(fragments), -1).T],
-        )
+        contents[STATES] = _states_table(names, atlas.states)
     if atlas.donors:
-        rows = (
-            [kind, name, *("NA" if value != value else repr(value) for value in row)]
-            for kind, leaks in vars(atlas.donors).items()
-            for name, row in zip(names, leaks.tolist(), strict=True)
-        )
-        contents[DONORS] = tables.to_tsv(["input", "donor", *names], rows)
+        contents[DONORS] = _donors_table(names, atlas.donors)
     return contents
+
+
+def _fractions_table(names: Sequence[str], markers: Regions, fractions: np.ndarray) -> bytes:
+    """CelFiE-ISH's layout, which gives the coordinates twice."""
+    header = ["# chrom", "start", "end", "chrom", "start", "end", *names]
+    return _table(header, [*_places(markers), *_places(markers), *fractions.T])
+
+
+def _with_na(values: np.ndarray) -> list[str]:
+    return ["NA" if math.isnan(value) else repr(value) for value in values.tolist()]
+
+
+def _epistate_tables(names: Sequence[str], epistates: Epistates) -> dict[str, bytes]:
+    def as_lists(thetas: np.ndarray) -> list[str]:
+        return [str(own.tolist()).replace(" ", "") for own in np.split(thetas, epistates.offsets[1:-1])]
+
+    places = _places(epistates.markers)
+    return {
+        LAMBDAS: _fractions_table(names, epistates.markers, epistates.lambdas),
+        THETAS: tables.exact_rows([*places, *places, as_lists(epistates.high), as_lists(epistates.low)]),
+    }
+
+
+def _uxm_tables(names: Sequence[str], classes: Classes) -> dict[str, bytes]:
+    markers = classes.markers
+    header = [*BLOCK_HEADER, "target", "name", "direction", *names]
+    columns = [
+        *_blocks(markers),
+        classes.targets.tolist(),
+        [markers.label(row) for row in range(len(markers))],
+        np.where(classes.is_m_class, "M", "U"),
+        *map(_with_na, classes.fractions.T),
+    ]
+    u_class = classes.take(~classes.is_m_class)
+    contents = {
+        f"uxm.l{classes.min_cpgs}.tsv": tables.to_tsv(header, zip(*columns, strict=True)),
+        PERCENT_U: _fractions_table(names, u_class.markers, u_class.fractions),
+    }
+    if classes.depth is not None:
+        contents[UXM_DEPTHS] = _table(["chr", "start", "end", *names], [*_places(markers), *classes.depth.T])
+    return contents
+
+
+def _states_table(names: Sequence[str], states: States) -> bytes:
+    header = [f"{name}_state{state + 1}" for name in names for state in range(N_STATES)]
+    columns = states.fragments.reshape(len(states.markers), -1).T
+    return _table(["chr", "start", "end", *header], [*_places(states.markers), *columns])
+
+
+def _donors_table(names: Sequence[str], donors: Donors) -> bytes:
+    rows = (
+        [kind, name, *_with_na(row)]
+        for kind, leaks in vars(donors).items()
+        for name, row in zip(names, leaks, strict=True)
+    )
+    return tables.to_tsv(["input", "donor", *names], rows)
 
 
 def read_states(path: str, n_types: int) -> States:

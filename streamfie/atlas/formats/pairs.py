@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie.atlas import Counts
+from streamfie.atlas.parts.counts import Counts, are_windows
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError, some
 from streamfie.io import region_tables, tables
@@ -18,6 +18,8 @@ _ROLE = re.compile(r"(.+?)[\s_.:-]+(?:(meth|methylated)|(cov|coverage|depth|tota
 # Published counts are fraction × depth, with the fraction rounded.
 ROUNDING = 1e-3
 ROWS_AT_ONCE = 1 << 15
+# At this median depth, some CpG must have two methylated reads.
+DEEP_ENOUGH_FOR_TWO = 5
 
 Pairs = dict[str, tuple[int, int]]
 
@@ -110,9 +112,8 @@ def all_values(table: Table, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     for first in range(0, len(table), ROWS_AT_ONCE):  # turning columns into rows is quick only in cache
         rows = slice(first, first + ROWS_AT_ONCE)
         part = replace(table, cells=table.cells[rows], lines=table.lines[rows])
-        values[:, rows] = np.array([pair_values(part, name, pair) for name, pair in pairs.items()]).transpose(
-            1, 2, 0
-        )
+        by_name = np.array([pair_values(part, name, pair) for name, pair in pairs.items()])
+        values[:, rows] = by_name.transpose(1, 2, 0)
     return values[0], values[1]
 
 
@@ -134,8 +135,9 @@ def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs)
     wanted = (*coordinates, *(column for pair in pairs.values() for column in pair))
     table = tables.read(replace(layout, text_columns=coordinates[:1], only_columns=wanted))
     loci, places = region_tables.from_table(table, coordinates)
-    counts = Counts(loci, *(by_region(table, loci, places, values) for values in all_values(table, pairs)))
-    if counts.methylated.max() <= 1 and (counts.methylated % 1).any() and np.median(counts.depth) >= 5:
+    methylated, depth = (by_region(table, loci, places, values) for values in all_values(table, pairs))
+    counts = Counts(loci, methylated, depth, is_summed=are_windows(loci))
+    if methylated.max() <= 1 and (methylated % 1).any() and np.median(depth) >= DEEP_ENOUGH_FOR_TWO:
         raise InputError(
             f"{layout.path}: no methylated count is above 1, so these look like fractions. Multiply them by the depths."
         )

@@ -1,7 +1,7 @@
 """streamfie's own atlas: one Parquet file, with a row for each marker or CpG of each of its parts."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamfie.atlas import Atlas, Classes, Counts, Donors, Epistates, States
+from streamfie.atlas.parts.counts import are_windows
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError
 from streamfie.io import files
@@ -22,10 +23,8 @@ MAGIC = b"PAR1"
 
 SCHEMA = pa.schema(
     [
-        (
-            "part",
-            pa.string(),
-        ),  # markers, counts, epistates, classes or states; the other parts' columns are null
+        # markers, counts, epistates, classes or states; the other parts' columns are null
+        ("part", pa.string()),
         ("contig", pa.string()),
         *((name, pa.int64()) for name in ("start", "end", "start_cpg", "end_cpg")),
         # A value for each cell type:
@@ -81,38 +80,41 @@ def require_room(path: files.PathLike, inputs: Collection[files.PathLike | None]
     _AtlasFile(folder, inputs, name).require_free([name])
 
 
+def _tables_of(atlas: Atlas) -> Iterator[pa.Table]:
+    yield _part("markers", atlas.markers, {})
+    if counts := atlas.counts:
+        columns = {"methylated": _lists(counts.methylated), "depth": _lists(counts.depth)}
+        yield _part(counts.name, counts.loci, columns)
+    if epistates := atlas.epistates:
+        columns = {
+            "lambda": _lists(epistates.lambdas),
+            "theta_high": _lists(epistates.high, epistates.offsets),
+            "theta_low": _lists(epistates.low, epistates.offsets),
+            "sites": _lists(epistates.sites, epistates.offsets),
+        }
+        yield _part(epistates.name, epistates.markers, columns)
+    if classes := atlas.classes:
+        columns = {
+            "fraction": _lists(classes.fractions),
+            "depth": _lists(classes.depth),
+            "is_m_class": classes.is_m_class,
+            "target": classes.targets.tolist(),
+        }
+        yield _part(classes.name, classes.markers, columns)
+    if states := atlas.states:
+        by_marker = states.fragments.reshape(len(states.markers), -1)
+        yield _part(states.name, states.markers, {"fragments": _lists(by_marker)})
+
+
 def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
     """Save an atlas as one Parquet file. It replaces only another atlas."""
     require_room(path, ())
-    parts = [_part("markers", atlas.markers, {})]
-    if counts := atlas.counts:
-        parts.append(
-            _part(
-                "counts",
-                counts.loci,
-                {"methylated": _lists(counts.methylated), "depth": _lists(counts.depth)},
-            )
-        )
-    if states := atlas.epistates:
-        by_cpg = {"theta_high": states.high, "theta_low": states.low, "sites": states.sites}
-        columns = {name: _lists(values, states.offsets) for name, values in by_cpg.items()}
-        parts.append(_part("epistates", states.markers, columns | {"lambda": _lists(states.lambdas)}))
-    if classes := atlas.classes:
-        columns = {"fraction": _lists(classes.fractions), "depth": _lists(classes.depth)}
-        parts.append(
-            _part(
-                "classes",
-                classes.markers,
-                columns | {"is_m_class": classes.is_m_class, "target": classes.targets.tolist()},
-            )
-        )
-    if atlas.states:
-        by_marker = atlas.states.fragments.reshape(len(atlas.states.markers), -1)
-        parts.append(_part("states", atlas.states.markers, {"fragments": _lists(by_marker)}))
+    parts = list(_tables_of(atlas))
     about: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "cell_types": atlas.cell_types,
         "coordinates": atlas.coordinates,
+        "is_summed": atlas.counts and atlas.counts.is_summed,
         "min_cpgs": atlas.classes and atlas.classes.min_cpgs,
         "provenance": atlas.provenance,
         "donors": atlas.donors and {kind: _nullable(leaks) for kind, leaks in vars(atlas.donors).items()},
@@ -154,48 +156,52 @@ def _matrix(table: pa.Table, name: str) -> np.ndarray:
     return _flat(table, name).reshape(len(table), -1)
 
 
+def _counts(table: pa.Table, about: dict[str, Any]) -> Counts:
+    loci = regions_from_arrow(table)
+    is_summed = about["is_summed"] if "is_summed" in about else are_windows(loci)  # format 1 does not say
+    return Counts(loci, _matrix(table, "methylated"), _matrix(table, "depth"), is_summed)
+
+
+def _epistates(table: pa.Table, about: dict[str, Any]) -> Epistates:
+    return Epistates(
+        markers=regions_from_arrow(table),
+        lambdas=_matrix(table, "lambda"),
+        offsets=table["theta_high"].combine_chunks().offsets.to_numpy().copy(),
+        high=_flat(table, "theta_high"),
+        low=_flat(table, "theta_low"),
+        sites=None if table["sites"].null_count else _flat(table, "sites"),
+    )
+
+
+def _classes(table: pa.Table, about: dict[str, Any]) -> Classes:
+    return Classes(
+        markers=regions_from_arrow(table),
+        fractions=_matrix(table, "fraction"),
+        is_m_class=np.array(table["is_m_class"].to_pylist()),
+        targets=np.array(table["target"].to_pylist()),
+        min_cpgs=about["min_cpgs"],
+        depth=None if table["depth"].null_count else _matrix(table, "depth"),
+    )
+
+
+def _states(table: pa.Table, about: dict[str, Any]) -> States:
+    fragments = _flat(table, "fragments").reshape(len(table), len(about["cell_types"]), -1)
+    return States(regions_from_arrow(table), fragments)
+
+
+_READERS = {Counts.name: _counts, Epistates.name: _epistates, Classes.name: _classes, States.name: _states}
+
+
 def _assemble(about: dict[str, Any], tables: list[pa.Table]) -> Atlas:
-    parts = {table["part"][0].as_py(): table for table in tables if len(table)}
-    counts = states = classes = None
-    if table := parts.get("counts"):
-        counts = Counts(regions_from_arrow(table), _matrix(table, "methylated"), _matrix(table, "depth"))
-    if table := parts.get("epistates"):
-        offsets = table["theta_high"].combine_chunks().offsets.to_numpy().copy()
-        sites = None if table["sites"].null_count else _flat(table, "sites")
-        states = Epistates(
-            regions_from_arrow(table),
-            _matrix(table, "lambda"),
-            offsets,
-            _flat(table, "theta_high"),
-            _flat(table, "theta_low"),
-            sites,
-        )
-    if table := parts.get("classes"):
-        is_m_class, targets = (np.array(table[name].to_pylist()) for name in ("is_m_class", "target"))
-        depth = None if table["depth"].null_count else _matrix(table, "depth")
-        classes = Classes(
-            regions_from_arrow(table),
-            _matrix(table, "fraction"),
-            is_m_class,
-            targets,
-            about["min_cpgs"],
-            depth,
-        )
-    in_states = donors = None
-    if table := parts.get("states"):
-        fragments = _flat(table, "fragments").reshape(len(table), len(about["cell_types"]), -1)
-        in_states = States(regions_from_arrow(table), fragments)
+    by_name = {table["part"][0].as_py(): table for table in tables if len(table)}
+    markers = regions_from_arrow(by_name.pop("markers"))
+    parts: dict[str, Any] = {name: _READERS[name](table, about) for name, table in by_name.items()}
     if about.get("donors"):
-        donors = Donors(**{kind: np.array(leaks, float) for kind, leaks in about["donors"].items()})
-    markers = regions_from_arrow(parts["markers"])
+        parts["donors"] = Donors(**{kind: np.array(leaks, float) for kind, leaks in about["donors"].items()})
     return Atlas(
         tuple(about["cell_types"]),
         markers,
-        counts,
-        states,
-        classes,
-        about["coordinates"],
-        about["provenance"],
-        in_states,
-        donors,
+        coordinates=about["coordinates"],
+        provenance=about["provenance"],
+        **parts,
     )

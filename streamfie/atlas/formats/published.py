@@ -9,7 +9,7 @@ import numpy as np
 from streamfie.atlas import Atlas, Classes, Epistates
 from streamfie.atlas.formats import pairs
 from streamfie.core.ragged import offsets_of
-from streamfie.core.regions import Regions
+from streamfie.core.regions import Regions, are_cpg_indices
 from streamfie.errors import InputError, UsageError, some
 from streamfie.io import bgzf, region_tables, tables
 from streamfie.io.progress import log
@@ -46,23 +46,18 @@ def read(path: str, thetas: str | None) -> Atlas:
 def is_per_cpg_atlas(layout: Layout) -> bool:
     if not layout.header or pairs.second_coordinates(layout) or not pairs.has_single_cpgs(layout):
         return False
+    coordinates = region_tables.coordinate_columns(layout)
     try:
-        return (
-            len(
-                pairs.find_pairs(
-                    layout,
-                    [c for c in range(layout.width) if c not in region_tables.coordinate_columns(layout)],
-                )
-            )
-            > 1
+        found = pairs.find_pairs(
+            layout, [column for column in range(layout.width) if column not in coordinates]
         )
     except InputError:
         return False
+    return len(found) > 1
 
 
 def markers_of_cpgs(loci: Regions) -> Regions:
-    are_indices = len(loci) > 1 and np.mean(np.diff(loci.start) == 1) > 0.5
-    return loci.merged(gap=0 if are_indices else MARKER_GAP)
+    return loci.merged(gap=0 if are_cpg_indices(loci.start) else MARKER_GAP)
 
 
 def _counts(layout: Layout, second: int | None) -> Atlas:

@@ -74,7 +74,7 @@ class _Scan(Scan):
     max_record_bytes = bam_record.MAX_RECORD_BYTES
 
     def __init__(self, source: Source, header: Header) -> None:
-        super().__init__(source, source.regions, (select.BAM, 0, 0))
+        super().__init__(source, source.regions, select.Extent(select.BAM))
         self.header, self.numbers = header, self.contigs.add(header.names)
         self.contigs.lookup = np.array([self.numbers, self.numbers], np.int64)  # by the header's order
 
@@ -197,10 +197,16 @@ def _read_bam(source: Source, decoded: str | None = None) -> Iterator[Fragments]
     for records in scan.records():
         settings = settings or _settings(source, records, listed is not None)
         longest = int((records.rows[:, 1] - records.rows[:, 0]).max())
-        scratch = (tags, np.empty(longest, np.int16), np.empty(longest, np.int32), tally)
+        scratch = bam.Scratch(tags, np.empty(longest, np.int16), np.empty(longest, np.int32))
         alignments = _Alignments(source.path, records.data, records.rows)
         yield parse(
-            source, alignments, bam.parse_alignments, (settings, keys, *scratch), bam.FAULTS, bam.FATES, _name
+            source,
+            alignments,
+            bam.parse_alignments,
+            (settings, keys, scratch, tally),
+            bam.FAULTS,
+            bam.DROP_REASONS,
+            _name,
         )[0]
     _check_evidence(source, tally)
     if decoded:
@@ -223,7 +229,7 @@ def _is_sam(head: Head) -> bool:
 
 
 FORMATS = (
-    Format("bam", lambda head: head.data[:4] == b"BAM\1", _read_bam),
-    Format("cram", lambda head: head.data[:4] == b"CRAM", _read_decoded),
-    Format("sam", _is_sam, _read_decoded),
+    Format("bam", lambda head: head.data[:4] == b"BAM\1", _read_bam, (".bam",)),
+    Format("cram", lambda head: head.data[:4] == b"CRAM", _read_decoded, (".cram",)),
+    Format("sam", _is_sam, _read_decoded, (".sam",)),
 )

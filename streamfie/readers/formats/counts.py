@@ -239,14 +239,14 @@ def _recognises(head: Head, name: str) -> bool:
         return False
 
 
-_DECODERS = {
-    "bismark_cov": _bismark_coverage,
-    "bismark_report": _cytosine_report,
-    "bedgraph": _bedgraph,
-    "biscuit_bed": _biscuit,
-    "bedmethyl": _bedmethyl,
-}
-FORMATS = tuple(
-    Format(name, partial(_recognises, name=name), partial(_read, decode=decode), SITE_COUNTS)
-    for name, decode in _DECODERS.items()
+def _format(name: str, decode: Callable[[Table], Rows], *suffixes: str) -> Format:
+    return Format(name, partial(_recognises, name=name), partial(_read, decode=decode), suffixes, SITE_COUNTS)
+
+
+FORMATS = (
+    _format("bismark_cov", _bismark_coverage, ".cov", ".bismark.cov"),
+    _format("bismark_report", _cytosine_report, ".CpG_report", ".CX_report"),
+    _format("bedgraph", _bedgraph, ".bedgraph", ".zero.cov", ".bismark.zero.cov"),
+    _format("biscuit_bed", _biscuit),
+    _format("bedmethyl", _bedmethyl, ".bedmethyl"),
 )

@@ -31,9 +31,9 @@ def _recognises(head: Head, is_v2: bool) -> bool:
 
 def _read(source: Source, is_v2: bool) -> Iterator[Fragments]:
     is_unstranded = False
-    for records in Scan(source, source.regions, (select.INTERVAL, 1, 2)).records():
+    for records in Scan(source, source.regions, select.Extent(select.INTERVAL, 1, 2)).records():
         fragments, _ = parse(
-            source, records, epibed.parse_epibed, (is_v2,), epibed.FAULTS, epibed.FATES, column(3)
+            source, records, epibed.parse_epibed, (is_v2,), epibed.FAULTS, epibed.DROP_REASONS, column(3)
         )
         if is_unstranded or (
             len(fragments.sites) > LONG_READ_CALLS * len(fragments) or len(records.data) > 500 * len(records)
@@ -47,6 +47,6 @@ def _read(source: Source, is_v2: bool) -> Iterator[Fragments]:
 
 
 FORMATS = tuple(
-    Format(name, partial(_recognises, is_v2=is_v2), partial(_read, is_v2=is_v2))
+    Format(name, partial(_recognises, is_v2=is_v2), partial(_read, is_v2=is_v2), (".epibed",))
     for name, is_v2 in (("epibed", True), ("epibed_v1", False))
 )

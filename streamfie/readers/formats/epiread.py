@@ -13,7 +13,7 @@ from streamfie.kernels import epiread, select
 from streamfie.readers import cpgs
 from streamfie.readers.formats.parsing import column, parse
 from streamfie.readers.scan import Records, Scan
-from streamfie.readers.source import Format, Head, ReachExceeded, Source
+from streamfie.readers.source import Format, Head, LookBackTooShort, Source
 
 _POSITIONS = re.compile(rb"[\d,]+|\.")
 _PATTERN = re.compile(rb"[CcTtNn.-]+")
@@ -43,23 +43,23 @@ def _recognises(head: Head, is_merged: bool, is_listed: bool) -> bool:
 def _read(source: Source, is_merged: bool, is_listed: bool) -> Iterator[Fragments]:
     keys = np.empty(0, np.int64)
     if not is_listed:
-        keys = cpgs.required(source, "its rows give only their first CpG", flank=source.reach).keys
-    layout = (select.INTERVAL, 1, 2) if is_merged else (select.SITES, 4, 4)
+        keys = cpgs.required(source, "its rows give only their first CpG", flank=source.look_back).keys
+    layout = select.Extent(select.INTERVAL, 1, 2) if is_merged else select.Extent(select.SITES, 4, 4)
     first_sites, off_list = [], 0
     for records in Scan(source, source.regions, layout).records():
         settings = (is_merged, is_listed, keys)
-        fragments, fates = parse(
+        fragments, drop_reasons = parse(
             source,
             records,
             epiread.parse_epireads,
             settings,
             epiread.FAULTS,
-            epiread.FATES,
+            epiread.DROP_REASONS,
             column(3 if is_merged else 1),
         )
-        for row in np.flatnonzero(fates == epiread.OFF_LIST).tolist():
-            if is_merged and (span := _span(records, row)) > source.reach:
-                raise ReachExceeded(span)
+        for row in np.flatnonzero(drop_reasons == epiread.OFF_LIST).tolist():
+            if is_merged and (span := _span(records, row)) > source.look_back:
+                raise LookBackTooShort(span)
             site = int(records.record(row).split(b"\t")[_site_column(is_merged)])
             first_sites.append((int(records.rows[row, 2]), site))
             off_list += 1
@@ -77,7 +77,7 @@ def _span(records: Records, row: int) -> int:
 
 def _format(name: str, is_merged: bool, is_listed: bool) -> Format:
     kind: dict[str, Any] = {"is_merged": is_merged, "is_listed": is_listed}
-    return Format(name, partial(_recognises, **kind), partial(_read, **kind))
+    return Format(name, partial(_recognises, **kind), partial(_read, **kind), (".epiread", ".epireads"))
 
 
 FORMATS = (

@@ -84,12 +84,16 @@ def _read(source: Source, is_summed: bool) -> Iterator[Fragments]:
     )
 
 
-FORMATS = tuple(
-    Format(
-        name, partial(_recognises, is_summed=is_summed), partial(_read, is_summed=is_summed), kind, _samples
+def _format(name: str, kind: str) -> Format:
+    is_summed = kind == REGION_COUNTS
+    return Format(
+        name,
+        partial(_recognises, is_summed=is_summed),
+        partial(_read, is_summed=is_summed),
+        suffixes=(),
+        kind=kind,
+        samples=_samples,
     )
-    for name, is_summed, kind in (
-        ("celfie_matrix", True, REGION_COUNTS),
-        ("celfie_cpg_matrix", False, SITE_COUNTS),
-    )
-)
+
+
+FORMATS = (_format("celfie_matrix", REGION_COUNTS), _format("celfie_cpg_matrix", SITE_COUNTS))

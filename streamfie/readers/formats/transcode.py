@@ -94,7 +94,7 @@ def to_bam(source: Source, path: str, scratch: str) -> None:
     ):
         numbers = source.regions.contig_ids(file.references)
         spans = source.regions.merged(SLACK, SLACK)
-        starts, ends = spans.start_keys(), spans.reach_keys()
+        starts, ends = spans.start_keys(), spans.furthest_ends()
         for read in _near_regions(file, source) if index else file.fetch(until_eof=True):
             if index or read.reference_id < 0:
                 out.write(read)

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from streamfie.core.fragments import SITE_COUNTS, Fragments
-from streamfie.core.ragged import LOW_BITS, find, pack
-from streamfie.core.regions import Regions
+from streamfie.core.ragged import pack
+from streamfie.core.regions import CPG_INDICES, NO_INDEX, Regions
 from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.kernels import pat, select
@@ -35,34 +35,22 @@ class _Numbering:
         dictionary = cpgs.given(source, numbered=True) if listed and not listed.are_indices else None
         if dictionary is None:
             return _Numbering(source.regions, None)
-        regions = source.regions
-        first, stop = (
-            np.searchsorted(dictionary.keys, pack(regions.contig, edge))
-            for edge in (regions.start, regions.end)
-        )
-        held = np.flatnonzero(stop > first)
-        if not len(held):
+        numbered = dictionary.numbered(source.regions)
+        has_cpgs = numbered.start_cpg != NO_INDEX
+        if not has_cpgs.any():
             raise cpgs.mismatch(source, "no region holds a numbered CpG")
-        numbered = replace(
-            regions.take(held),
-            start=dictionary.indices[first[held]],
-            end=dictionary.indices[stop[held] - 1] + 1,
-        )
-        if (
-            regions.has_cpg_indices
-            and (share := np.mean(abs(numbered.start - numbered.start_cpg) <= 1)) < 0.5
-        ):
+        share = np.mean(abs(numbered.start_cpg - source.regions.start_cpg)[has_cpgs] <= 1)
+        if source.regions.has_cpg_indices and share < cpgs.LEAST_AGREEING:
             raise cpgs.mismatch(
                 source, f"only {share:.0%} of the regions' CpG indices agree with its numbering"
             )
-        return _Numbering(numbered, dictionary)
+        return _Numbering(numbered.take(has_cpgs).measured_in(CPG_INDICES), dictionary)
 
     def to_positions(self, fragments: Fragments) -> Fragments:
         if self.dictionary is None:
             return fragments
-        places = find(self.dictionary.index_keys, pack(fragments.per_call(fragments.groups), fragments.sites))
-        sites = (self.dictionary.keys[places] & LOW_BITS).astype(np.int32)
-        return replace(fragments, sites=sites).keep_calls(places >= 0)
+        sites = self.dictionary.positions_of(pack(fragments.per_call(fragments.groups), fragments.sites))
+        return replace(fragments, sites=sites.astype(np.int32)).keep_calls(sites >= 0)
 
     def check(self, path: str, contigs: Contigs) -> None:
         """One numbering never gives an index to two contigs."""
@@ -96,7 +84,7 @@ def _is_pat(head: Head) -> bool:
 
 def _read_pat(source: Source) -> Iterator[Fragments]:
     numbering = _Numbering.of(source)
-    scan = Scan(source, numbering.regions, (select.PATTERN, 1, 1))
+    scan = Scan(source, numbering.regions, select.Extent(select.PATTERN, 1, 1))
     for records in scan.records():
         yield numbering.to_positions(
             parse(source, records, pat.parse_pat, (), pat.FAULTS, ("",), column(4))[0]
@@ -156,16 +144,15 @@ def _has_suffix(head: Head, suffix: str) -> bool:
     return files.split(head.path)[1].lower().endswith(suffix)
 
 
+def _beta_format(name: str, dtype: str) -> Format:
+    recognises = partial(_has_suffix, suffix=f".{name}")
+    return Format(
+        name, recognises, partial(_read_beta, dtype=dtype), (f".{name}",), SITE_COUNTS, counts_cpgs=True
+    )
+
+
 FORMATS = (
-    *(
-        Format(
-            name,
-            partial(_has_suffix, suffix=f".{name}"),
-            partial(_read_beta, dtype=dtype),
-            SITE_COUNTS,
-            counts_cpgs=True,
-        )
-        for name, dtype in (("beta", "u1"), ("lbeta", "<u2"))
-    ),
-    Format("pat", _is_pat, _read_pat, counts_cpgs=True),
+    _beta_format("beta", "u1"),
+    _beta_format("lbeta", "<u2"),
+    Format("pat", _is_pat, _read_pat, (".pat",), counts_cpgs=True),
 )

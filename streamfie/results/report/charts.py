@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy.cluster import hierarchy
 
 from streamfie.atlas import Counts
-from streamfie.atlas.summary import pooled_where_missing
+from streamfie.atlas.rates import pooled_where_missing
 from streamfie.engine.outcome import Estimate
 from streamfie.results.comparison import Comparison
 from streamfie.results.report.figures import styled

@@ -7,10 +7,11 @@ from dataclasses import astuple
 import numpy as np
 
 from streamfie.errors import InputError, UsageError, some, unknown_name
-from streamfie.io import files, tables
+from streamfie.io import tables
 from streamfie.io.progress import log
 from streamfie.options import ReportOptions
-from streamfie.readers.sheet import read_metadata
+from streamfie.readers.cohort import read_metadata
+from streamfie.readers.sheet import Sheet
 from streamfie.results import comparison
 from streamfie.results.folder import Report, ReportRecord
 from streamfie.results.report import charts, figures, page
@@ -25,9 +26,14 @@ MAX_SAMPLES = 20_000
 Metadata = dict[str, dict[str, str]]
 
 
-def _added_columns(results: Results, sheet: str | None, remembered: Metadata) -> Metadata:
+def added_sheet_path(options: ReportOptions) -> str | None:
+    return None if options.samples is None else Sheet.of(options.samples).path
+
+
+def _added_columns(results: Results, options: ReportOptions, remembered: Metadata) -> Metadata:
+    sheet = None if options.samples is None else Sheet.of(options.samples)
     names = [estimate.sample for estimate in results.fitted]
-    given = read_metadata(files.absolute(sheet)) if sheet else {}
+    given = read_metadata(sheet) if sheet else {}
     if given and given.keys().isdisjoint(names):
         raise InputError(
             f"{sheet} names none of the fitted samples (it has {some(given)}; they are {some(names)})."
@@ -90,7 +96,7 @@ def draw_report(results: Results, options: ReportOptions, remembered: ReportReco
         raise InputError(
             f"A report holds at most {MAX_SAMPLES:,} samples, not {len(fitted):,}. Use the tables."
         )
-    added = _added_columns(results, options.samples, remembered.added)
+    added = _added_columns(results, options, remembered.added)
     known = {
         own.sample: run.metadata.get(own.sample, {}) | added.get(own.sample, {}) for own in results.estimates
     }

@@ -7,25 +7,10 @@ from collections.abc import Mapping, Sequence
 import jinja2
 
 from streamfie.engine.outcome import Estimate
+from streamfie.models import method_of
 from streamfie.results.comparison import Comparison
 from streamfie.results.report.charts import colour
 from streamfie.results.tables import Results
-
-CELFIE = "Caggiano et al., Nature Communications 12:2717, 2021"
-CELFIE_ISH = "Unterman et al., Genome Biology 25:151, 2024"
-UXM = "Loyfer et al., Nature 613:355, 2023"
-METHODS = {
-    # Results of release 0.1.0 may name it.
-    "celfie-auto": f"chooses for each sample between ReAtlas ({CELFIE_ISH}) and CelFiE ({CELFIE}), "
-    "by whether its calls are independent",
-    "fragment-states": "is a likelihood for whole fragments, each in one of seven states of methylation",
-    "marker-rates": "is a weighted least-squares fit of the markers' methylation",
-    "uxm-states": f"is a fragment-level likelihood built on the U fractions of UXM ({UXM})",
-    **dict.fromkeys(("celfie-ish", "reatlas", "epistate", "sum-celfie"), f"is described by {CELFIE_ISH}"),
-    **dict.fromkeys(("celfie", "l1-projection", "lstsq"), f"is described by {CELFIE}"),
-    "uxm": f"is described by {UXM}",
-    "nnls": "is described by Moss et al., Nature Communications 9:5068, 2018",
-}
 
 
 def _rounded(values: Sequence[float]) -> list[float | None]:
@@ -81,7 +66,7 @@ def render(
         figures={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
         comparisons=comparisons,
         left_out=left_out,
-        methods={name: METHODS.get(name, "is described in the manual") for name in run.model.split(", ")},
+        methods={name: method_of(name) for name in run.model.split(", ") if name},
         data=data,
     )
     return page.encode()

@@ -1,0 +1,53 @@
+"""Quadratic problems over shares, which are never negative."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.kernels.quadratic import Scratch, maximise
+
+# A ridge this small only splits a share between identical columns.
+TIE_BREAKER = 1e-9
+
+
+@dataclass(frozen=True)
+class Mixture:
+    shares: np.ndarray
+    variances: np.ndarray  # of the shares, by how far the rows disagree
+    error: float  # root mean squared
+
+
+def bounded_maximum(
+    curvature: np.ndarray, slope: np.ndarray, lower: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """The maxima, at or above `lower`, of quadratics with these slopes at `start`. One problem a row."""
+    size = start.shape[1]
+    point = start.copy()
+    scratch = Scratch(factor=np.empty((size, size)), vector=np.empty(size), free=np.empty(size, np.int64))
+    maximise(np.ascontiguousarray(curvature, np.float64), slope.copy(), lower, point, scratch)
+    return point
+
+
+def non_negative(gram: np.ndarray, projections: np.ndarray) -> np.ndarray:
+    """Non-negative least squares, from AᵀA and Aᵀy. One problem a row."""
+    zeros = np.zeros(projections.shape)
+    return bounded_maximum(gram, projections, zeros, zeros)
+
+
+def best_mixture(columns: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Mixture:
+    """The shares, at least 0 and summing to 1, whose mixture of the columns is nearest to what was observed."""
+    errors = (columns - observed[:, None]) * np.sqrt(weights / weights.sum())[:, None]
+    # Over x ≥ 0, x·(EᵀE + 1)·x / 2 − Σx is least in the direction of the best mixture.
+    gram = errors.T @ errors + 1 + TIE_BREAKER * np.eye(columns.shape[1])
+    (shares,) = normalised(non_negative(gram[None], np.ones((1, len(gram)))))
+    residuals = errors @ shares
+    is_free = shares > 0
+    influence = np.zeros(errors.shape)
+    influence[:, is_free] = (
+        errors[:, is_free] * residuals[:, None] @ np.linalg.inv(gram[np.ix_(is_free, is_free)])
+    )
+    return Mixture(shares, (influence**2).sum(axis=0), float(np.linalg.norm(residuals)))
+
+
+def normalised(values: np.ndarray) -> np.ndarray:
+    return values / values.sum(axis=1, keepdims=True)

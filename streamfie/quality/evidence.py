@@ -1,0 +1,47 @@
+"""All that is known of a fitted sample, for the flags to judge."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamfie.core.fragments import READS, Fragments
+from streamfie.quality.expectations import Expectations
+from streamfie.quality.marker_sums import MarkerSums
+from streamfie.quality.markers import Markers
+from streamfie.store.schema import Receipt
+
+
+@dataclass(frozen=True)
+class Evidence:
+    receipt: Receipt  # what the ingest found
+    subsample: Fragments
+    sums: MarkerSums  # of the whole sample
+    expected: Expectations
+    covered: int  # regions that the fit used
+    shares: np.ndarray  # of the cell types; empty in a joint fit, which is judged before it begins
+    stand_ins: Mapping[str, float]
+    has_unknowns: bool = False
+
+    @cached_property
+    def markers(self) -> Markers:
+        return Markers.of(self.sums, self.expected, self.receipt.kind == READS)
+
+    @cached_property
+    def fragments(self) -> np.ndarray:
+        """By region; 0 where the model cannot use it."""
+        fragments = np.zeros(len(self.expected.used))
+        if self.receipt.kind == READS:
+            fragments[self.sums.regions] = self.sums.stored
+        else:
+            fragments[self.markers.regions] = self.markers.fragments
+        return fragments * self.expected.used
+
+    @cached_property
+    def unexplained(self) -> float:
+        """The share that looks like no cell type. NaN where unknown cell types are there to take it."""
+        if self.has_unknowns:
+            return np.nan
+        missing = self.markers.missing_share() if self.markers.are_enough else 0.0
+        return min(max(sum(self.stand_ins.values()), missing), 1.0)
