@@ -141,12 +141,10 @@ def models(work, seed):
 
 def commands_of(folder, work):
     """name: (arguments, the same through the API)"""
-    made, results, atlas, regions = (
-        work / "made",
-        work / "results",
-        folder / "atlas.parquet",
-        folder / "regions.bed",
-    )
+    made = work / "made"
+    results = work / "results"
+    atlas = folder / "atlas.parquet"
+    regions = folder / "regions.bed"
     references = {"samples": folder / "references.tsv", "regions": regions}
     markers = len(regions.read_text().splitlines())
     api.fit(store=folder / "store", atlas=atlas, out=fresh(results))
@@ -237,7 +235,8 @@ def shapes(work, seed):
             "seed": seed,
         } | shape
         folder = simulated(work / f"shape{number}-{seed}", *flags(**options))
-        files, store = sorted(folder.glob("reads/*.gz")), fresh(work / "store")
+        files = sorted(folder.glob("reads/*.gz"))
+        store = fresh(work / "store")
         reading = streamfie(
             "ingest",
             "--samples",

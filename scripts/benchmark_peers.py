@@ -83,7 +83,8 @@ def formats(work, _):
     folder = write_formats(
         work / "formats", SimulationOptions(cell_types=31, markers=400, spacing=37000, genome_wide=True)
     )
-    regions, fasta = folder / "regions.bed", ("--fasta", folder / "ref.fa")
+    regions = folder / "regions.bed"
+    fasta = ("--fasta", folder / "ref.fa")
     samtools = ["samtools", "view", "-M", "-L", regions, "-T", folder / "ref.fa"]
     for suffix, samples, options, peer in (
         ("epibed.gz", 100, ("--regions", regions), ["tabix", "-R", regions]),
@@ -106,7 +107,8 @@ def counting(work, peers):
     folder = write_formats(
         work / "formats", SimulationOptions(cell_types=31, markers=400, spacing=37000, genome_wide=True)
     )
-    pats, blocks = [folder / "sample.pat.gz"] * 20, work / "blocks.bed"
+    pats = [folder / "sample.pat.gz"] * 20
+    blocks = work / "blocks.bed"
     lines = (folder / "blocks.bed").read_text().splitlines(keepends=True)
     blocks.write_text("".join(line for line in lines if "startCpG" not in line))
     sheet = sheet_of(work / "sheet.tsv", pats, len(pats))
@@ -123,7 +125,8 @@ def counting(work, peers):
 
 
 def plain_em_update():
-    likelihoods, proportions = np.random.default_rng(0).random((600_000, 31)), np.full(31, 1 / 31)
+    likelihoods = np.random.default_rng(0).random((600_000, 31))
+    proportions = np.full(31, 1 / 31)
     seconds = []
     with threadpool_limits(1):
         for _ in range(20):
@@ -134,7 +137,8 @@ def plain_em_update():
 
 
 def stored_cohort(work, samples):
-    cohort, store = simulated(work / "cohort", *COHORT), work / f"store{samples}"
+    cohort = simulated(work / "cohort", *COHORT)
+    store = work / f"store{samples}"
     sheet = sheet_of(work / "sheet.tsv", reads_of(cohort), samples)
     streamfie("ingest", "--samples", sheet, "--regions", cohort / "regions.bed", "--store", store)
     return store, cohort / "atlas.tsv"
@@ -142,7 +146,8 @@ def stored_cohort(work, samples):
 
 def cohort(work, _):
     """Converged fits of 120 and 12 samples of 600,000 fragments, against plain EM updates."""
-    large, small = (fit(*stored_cohort(work, samples), "--model", "celfie-ish") for samples in (120, 12))
+    large = fit(*stored_cohort(work, 120), "--model", "celfie-ish")
+    small = fit(*stored_cohort(work, 12), "--model", "celfie-ish")
     update = plain_em_update()
     print(
         f"120 samples {large}: {large.seconds / 120 / update:.1f} updates of {update * 1000:.1f} ms a sample"
@@ -166,7 +171,8 @@ def deep(work, _):
         "--cpg-gap",
         20,
     )
-    cohort, store = simulated(work / "deep", *options), fresh(work / "store")
+    cohort = simulated(work / "deep", *options)
+    store = fresh(work / "store")
     print(
         "ingest",
         streamfie(
@@ -187,7 +193,8 @@ def deep(work, _):
 def per_update(work, peers):
     """Epistate and ReAtlas per EM update, and converged ReAtlas against CelFiE-ISH."""
     ingest_loyfer(work)
-    states, counts = (LOYFER / "lambdas.txt", "--thetas", LOYFER / "thetas.txt"), (LOYFER / "atlas.tsv",)
+    states = (LOYFER / "lambdas.txt", "--thetas", LOYFER / "thetas.txt")
+    counts = (LOYFER / "atlas.tsv",)
     for model, atlas, flag in (("epistate", states, "--lambdas"), ("reatlas", counts, "-a")):
         updates = [
             ("--model", model, "--solver", "em", "--tolerance", 0, "--max-rounds", n) for n in (25, 525)
@@ -204,15 +211,15 @@ def per_update(work, peers):
             print(
                 f"  deconvolution_models {theirs:.2f} s an update ({theirs / ours:.0f} times); {all_25:.1f} s a run"
             )
-    plain, learning = (
-        fit(*stored_cohort(work, 12), "--model", model).seconds for model in ("celfie-ish", "reatlas")
-    )
+    plain = fit(*stored_cohort(work, 12), "--model", "celfie-ish").seconds
+    learning = fit(*stored_cohort(work, 12), "--model", "reatlas").seconds
     print(f"12 samples converged: reatlas {learning:.1f} s, {learning / plain:.1f} times celfie-ish")
 
 
 def plasma(work, peers):
     """The pregnancy cohort with one unknown, against CelFiE's script."""
-    matrix, store = SHARED / "restricted/celfie/sample_data.txt.gz", fresh(work / "store")
+    matrix = SHARED / "restricted/celfie/sample_data.txt.gz"
+    store = fresh(work / "store")
     ours = streamfie("ingest", matrix, "--regions", matrix, "--store", store).seconds
     ours += fit(store, matrix, "--model", "celfie", "--unknowns", 1, "--atlas-prior", 0).seconds
     print(f"streamfie {ours:.2f} s")
@@ -276,7 +283,8 @@ def atlas(work, _):
 
 def count_matrix(path, cpgs):
     """Random counts for 31 types. Contigs repeat one block of rows, which is quick to write."""
-    random, rows = np.random.default_rng(0), min(cpgs, 250_000)
+    random = np.random.default_rng(0)
+    rows = min(cpgs, 250_000)
     depth = random.poisson(30, (rows, 31))
     pairs = np.stack([random.binomial(depth, random.beta(4, 1, depth.shape)), depth], axis=2).reshape(
         rows, -1
@@ -302,8 +310,10 @@ def tims(work, peers):
 
 def nightly(work, _):
     """Adding one good and one broken sample to 100 of 30x, against the first run."""
-    cohort, store = simulated(work / "cohort", *COHORT), fresh(work / "store")
-    sheet, out = sheet_of(work / "sheet.tsv", reads_of(cohort), 100), fresh(work / "out")
+    cohort = simulated(work / "cohort", *COHORT)
+    store = fresh(work / "store")
+    sheet = sheet_of(work / "sheet.tsv", reads_of(cohort), 100)
+    out = fresh(work / "out")
 
     def run(status):
         reading = streamfie(

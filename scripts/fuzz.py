@@ -72,7 +72,8 @@ PIECES = [
 def mutated(data, draw):
     data = bytearray(data)
     for _ in range(draw.choice([1, 1, 1, 2, 5])):
-        at, kind = draw.randrange(len(data) + 1), draw.randrange(6)
+        at = draw.randrange(len(data) + 1)
+        kind = draw.randrange(6)
         piece = draw.choice([*PIECES, draw.randbytes(1), bytes(data[draw.randrange(len(data) + 1) :][:9])])
         if kind < 3:
             data[at : at + len(piece)] = piece

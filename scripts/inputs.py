@@ -30,7 +30,8 @@ def genome(world, contig, random):
     bases = random.choice(np.frombuffer(b"AACGTT", np.uint8), world.lengths[contig] + 1000)
     bases[1:][(bases[:-1] == ord("C")) & (bases[1:] == ord("G"))] = ord("A")
     sites = world.keys[world.keys >> 32 == contig] & LOW_BITS
-    bases[sites], bases[sites + 1] = ord("C"), ord("G")
+    bases[sites] = ord("C")
+    bases[sites + 1] = ord("G")
     return bases
 
 
@@ -40,7 +41,8 @@ def mates(rows, bases, random):
     second = np.maximum(
         rows.sites[rows.offsets[1:] - 1] + 6 - READ, first + random.integers(0, 90, len(rows))
     )
-    starts, fragment = np.concatenate([first, second]), rows.per_call(np.arange(len(rows)))
+    starts = np.concatenate([first, second])
+    fragment = rows.per_call(np.arange(len(rows)))
     letters = np.lib.stride_tricks.sliding_window_view(
         np.where(bases == ord("C"), ord("T"), bases).astype(np.uint8), READ
     )[starts]
@@ -95,7 +97,8 @@ def bam_records(contig, starts, others, names, is_second, letters, random):
 
 
 def epibed_lines(name, starts, names, is_second, calls):
-    strings, done = [["F3"] for _ in starts], np.full(len(starts), 3).tolist()
+    strings = [["F3"] for _ in starts]
+    done = np.full(len(starts), 3).tolist()
     for row, place in np.argwhere(calls[:, 3:-3]).tolist():
         gap = place + 3 - done[row]
         strings[row].append(
@@ -115,8 +118,10 @@ def write_formats(folder, options):
     if (folder / "atlas.tsv").exists():
         return folder
     folder.mkdir(exist_ok=True)
-    world, random = World(options), np.random.default_rng(options.seed)
-    contigs, markers = world.markers.contigs, world.markers
+    world = World(options)
+    random = np.random.default_rng(options.seed)
+    contigs = world.markers.contigs
+    markers = world.markers
     genomes = [genome(world, contig, random) for contig in range(len(contigs))]
     (folder / "ref.fa").write_bytes(
         b"".join(b">%s\n%s\n" % (n.encode(), g.tobytes()) for n, g in zip(contigs, genomes, strict=True))
@@ -129,7 +134,8 @@ def write_formats(folder, options):
         struct.pack(f"<i{len(n) + 1}si", len(n) + 1, n.encode(), len(g))
         for n, g in zip(contigs, genomes, strict=True)
     )
-    lines, records = [], [header]
+    lines = []
+    records = [header]
     for contig, name in enumerate(contigs):
         starts, others, names, is_second, letters, calls = mates(
             rows.between(contig, contig + 1), genomes[contig], random
@@ -148,9 +154,8 @@ def write_formats(folder, options):
     pat = pl.DataFrame(
         {"contig": np.array(contigs)[rows.groups], "index": index[rows.offsets[:-1]] + 1, "pattern": patterns}
     )
-    c, t = (
-        np.bincount(index[rows.calls == call], minlength=len(cpgs)) for call in (METHYLATED, UNMETHYLATED)
-    )
+    c = np.bincount(index[rows.calls == METHYLATED], minlength=len(cpgs))
+    t = np.bincount(index[rows.calls == UNMETHYLATED], minlength=len(cpgs))
     coverage = cpgs.select(
         "contig", "position", end="position", percent=(100 * c / np.maximum(c + t, 1)).round(2), c=c, t=t
     )

@@ -109,7 +109,8 @@ def heart_in_new_donors(folder, random):
     for donor in (row for row in references if row["cell_type"] != "cardio"):
         own = folder / donor["sample"]
         background = pat_fragments(MOUSE / donor["path"])
-        paths, truth = [], {}
+        paths = []
+        truth = {}
         for share in HEART_SPIKES:
             wanted = min(round(len(background) * share / (1 - share)), len(heart))
             added = [heart[row] for row in random.choice(len(heart), wanted, replace=False)]
@@ -134,7 +135,8 @@ def sorted_human_cells(folder, random):
     """D: all the labelled fragments of some cell types, under the published U fractions."""
     rows = read_rows(LOYFER / "mixture.epiread.gz")
     cell_types = sorted({row[10] for row in rows})
-    paths, truth = [], {}
+    paths = []
+    truth = {}
     for number, size in enumerate([4, 8, 16] * 12 + [len(cell_types)]):
         chosen = set(random.choice(cell_types, size, replace=False))
         kept = [row for row in rows if row[10] in chosen]
@@ -211,7 +213,8 @@ def blood_folds(folder, random, make_atlas, folds=8, mixtures=12, calls=60):
         left_out = [random.choice(by_type[name]) for name in blood]
         others = {d: donors[d] for name in blood for d in by_type[name] if d not in left_out}
         rates = np.column_stack([(donors[d][:, 0] + 0.5) / (donors[d][:, 1] + 1) for d in left_out])
-        counts, truth = {}, {}
+        counts = {}
+        truth = {}
         for number in range(mixtures):
             shares = random.dirichlet(np.full(len(blood), 0.4))
             name = f"fold{fold}-{number}"
@@ -243,7 +246,8 @@ def spiked_plasma(folder, random):
         column = header.index(f"{name}_meth")
         return np.nan_to_num(np.array([row[column : column + 2] for row in rows], float))
 
-    counts, truth = {}, {}
+    counts = {}
+    truth = {}
     for sample in (name.removesuffix("_meth") for name in header if "preg" in name and "_meth" in name):
         methylated, depth = pair(sample).round().astype(int).T
         for tissue in SPIKED_TISSUES:

@@ -32,7 +32,8 @@ def sample(world, shares):
 
 def full_atlas(world):
     """Sampled counts, the true epistates, and U fractions from a 100x sample of each type."""
-    atlas, markers = world.atlas(), world.markers
+    atlas = world.atlas()
+    markers = world.markers
     deep = World(replace(world.options, depth=100))
     deep.lambdas = world.lambdas
     counts = np.stack(
@@ -59,7 +60,8 @@ def cohort(world, size):
 
 def errors(world, columns=slice(None)):
     """Each model's mean RMSE, NaN if it cannot fit these reads."""
-    (truth, samples), atlas = cohort(world, REPEATS), full_atlas(world)
+    truth, samples = cohort(world, REPEATS)
+    atlas = full_atlas(world)
     found = {}
     for model in MODELS:
         results = fit_stored(samples, atlas, FitOptions(model=model))
@@ -103,7 +105,8 @@ def against_read_length(axes, correlation):
 
 
 def two_correlated_types(axes):
-    confusability, rows = [0, 0.5, 0.75, 0.9], []
+    confusability = [0, 0.5, 0.75, 0.9]
+    rows = []
     for share in confusability:
         world = World(USUAL)
         world.lambdas[:, 1] += share * (world.lambdas[:, 0] - world.lambdas[:, 1])
@@ -127,7 +130,8 @@ def with_missing_type(size, share):
 
 
 def missing_type(axes):
-    shares, rows = [0.05, 0.1, 0.2, 0.4], []
+    shares = [0.05, 0.1, 0.2, 0.4]
+    rows = []
     for share in shares:
         world, truth, samples = with_missing_type(30, share)
         row = {}
@@ -151,7 +155,8 @@ def missing_type(axes):
 
 
 def unknown_methylation(axes):
-    sizes, rows = [1, 3, 10, 30, 100], []
+    sizes = [1, 3, 10, 30, 100]
+    rows = []
     for size in sizes:
         world, _, samples = with_missing_type(size, 0.2)
         counts = fit_stored(

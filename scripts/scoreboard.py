@@ -31,8 +31,11 @@ PUBLISHED = (
 # What a piece of lung or liver may hold, besides blood.
 IN_ANY_TISSUE = ("Blood", "Eryth", "Megakaryo", "Endothel", "Adipocytes", "Smooth-Musc", "Heart-Fibro")
 
-estimate, truth = pl.col("proportion"), pl.col("truth")
-sample, cell_type, detected = pl.col("sample"), pl.col("cell_type"), pl.col("detected")
+estimate = pl.col("proportion")
+truth = pl.col("truth")
+sample = pl.col("sample")
+cell_type = pl.col("cell_type")
+detected = pl.col("detected")
 is_covered = truth.is_between(pl.col("ci_low"), pl.col("ci_high"))
 is_flagged = pl.col("flags").str.contains("poor fit|missing cell type")
 
@@ -68,7 +71,8 @@ def cross_validated():
 
 def unweighted_uxm(trial):
     """The mean RMSE of UXM when every marker counts alike, as deconvolution_models can run it."""
-    atlas, errors = streamfie.read_atlas(trial.atlas), []
+    atlas = streamfie.read_atlas(trial.atlas)
+    errors = []
     for name, entry in Store.open(trial.store).entries().items():
         counts = class_counts(entry.stored.between(0, len(atlas.markers)), 0, len(atlas.markers), 4)
         seen = counts.any(axis=1)
@@ -130,7 +134,8 @@ def cancers(rows):
 
 def placentas(rows):
     rows = rows.filter(cell_type == "placenta")
-    pregnant, others = rows.filter(sample.str.starts_with("preg")), rows.filter(sample.str.starts_with("non"))
+    pregnant = rows.filter(sample.str.starts_with("preg"))
+    others = rows.filter(sample.str.starts_with("non"))
     return {
         "largest share, not pregnant": others["proportion"].max(),
         "median share, pregnant": pregnant["proportion"].median(),

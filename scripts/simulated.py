@@ -30,7 +30,8 @@ WORLDS = {
     "donors differ": replace(USUAL, correlation=0.8, donor_variation=0.5),
     "2% conversion errors": replace(USUAL, correlation=0.8, conversion_error=0.02),
 }
-DONORS, SAMPLES = 3, 36
+DONORS = 3
+SAMPLES = 36
 
 
 def column(results, name="proportion"):
@@ -95,7 +96,8 @@ def errors(random):
 def flags(random, size=12):
     show("reads", "20% missing", "unexplained", "atlas rows shuffled")
     for name, options in WORLDS.items():
-        atlas, world = built_atlas(options, random), World(replace(options, missing_share=0.2))
+        atlas = built_atlas(options, random)
+        world = World(replace(options, missing_share=0.2))
         lacking = [draw(world, world.proportions(random), random) for _ in range(size)]
         missing = fit(lacking, atlas, exclude=atlas.cell_types[-1])
         order = random.permutation(len(atlas.counts.depth))

@@ -26,9 +26,11 @@ class Cost:
 
 def timed(*command, allow=(0,), cwd=None):
     with tempfile.TemporaryFile() as errors:
-        began, peak = time.perf_counter(), 0
+        began = time.perf_counter()
+        peak = 0
         process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=errors, cwd=cwd)
-        polls, family = 0, [process]
+        polls = 0
+        family = [process]
         while process.poll() is None:
             try:
                 if polls % 100 == 99:

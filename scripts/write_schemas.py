@@ -18,7 +18,8 @@ LIMITS = {"help": "description", "least": "minimum", "most": "maximum", "choices
 
 
 def json_schema(kind):
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if dataclasses.is_dataclass(kind):
         fields = dataclasses.fields(kind)
         return {

@@ -27,7 +27,8 @@ def option(default: Any, text: str, metavar: str = "", **limits: Any) -> Any:
 class Options:
     def __post_init__(self) -> None:
         for declared in fields(self):
-            value, limits = getattr(self, declared.name), declared.metadata
+            value = getattr(self, declared.name)
+            limits = declared.metadata
             name = declared.name.replace("_", "-")
             if isinstance(value, os.PathLike):
                 object.__setattr__(self, declared.name, os.fspath(value))
@@ -38,7 +39,8 @@ class Options:
             elif "choices" in limits and value not in limits["choices"]:
                 raise unknown_name(name, value, limits["choices"])
             elif "least" in limits:
-                least, most = limits["least"], limits.get("most", math.inf)
+                least = limits["least"]
+                most = limits.get("most", math.inf)
                 if not least <= value <= most or value == math.inf:
                     allowed = f"{least:,} or more" if most == math.inf else f"from {least:,} to {most:,}"
                     raise UsageError(f"--{name} must be {allowed}, not {value}.")

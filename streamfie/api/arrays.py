@@ -89,7 +89,8 @@ def fit_arrays(
 def _counts(
     name: str, methylated: ArrayLike, depth: ArrayLike, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    above, total = np.array(methylated, float, order="C"), np.array(depth, float, order="C")
+    above = np.array(methylated, float, order="C")
+    total = np.array(depth, float, order="C")
     if above.shape != shape or total.shape != shape or not total.size:
         raise InputError(
             f"The counts of {name} have the shapes {above.shape} and {total.shape}, where {shape} is needed."

@@ -41,7 +41,9 @@ def build_atlas(
     """
     sheet = Sheet.of(samples)
     require_room(out, (sheet.path, regions))
-    markers, out, options = read_regions(regions), files.absolute(out), options or BuildOptions()
+    markers = read_regions(regions)
+    out = files.absolute(out)
+    options = options or BuildOptions()
     reading = checked(reading or ReadOptions(), markers)
     with (
         cluster.connect(compute or Compute(), client) as workers,

@@ -72,8 +72,10 @@ def fit(
 
     A sample that cannot be fitted does not raise: it gets the status `failed` and a message.
     """
-    began, options = time.monotonic(), options or FitOptions()
-    opened, chosen = Store.open(store), ChosenAtlas.load(atlas, thetas, options)
+    began = time.monotonic()
+    options = options or FitOptions()
+    opened = Store.open(store)
+    chosen = ChosenAtlas.load(atlas, thetas, options)
     folder = ResultsFolder(files.absolute(out), (chosen.inputs.get("atlas"), thetas)) if out else None
     if folder:
         folder.require_room(for_tables=True, is_joint=options.is_joint, for_report=False)
@@ -186,7 +188,8 @@ def _with_twins(estimate: Estimate, twins: Mapping[str, str]) -> Estimate:
 def _with_notes(estimate: Estimate, entry: Entry) -> Estimate:
     if estimate.status != "ok" or not entry.stored:
         return estimate
-    absent, failure = entry.stored.receipt.absent_contigs, entry.record.failure
+    absent = entry.stored.receipt.absent_contigs
+    failure = entry.record.failure
     notes = [describe_absent(absent)] if absent else []
     notes += [f"from its last good ingest; the latest failed: {failure}"] if failure else []
     return replace(estimate, message="; ".join(notes))

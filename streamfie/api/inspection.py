@@ -44,7 +44,8 @@ class _Fitted:
     def load(results: files.PathLike | Results, sample: str) -> "_Fitted":
         found = loaded(results)
         name_of_results = found.folder or "this fit"
-        run, estimates = found.run, {estimate.sample: estimate for estimate in found.fitted}
+        run = found.run
+        estimates = {estimate.sample: estimate for estimate in found.fitted}
         if sample not in estimates:
             raise unknown_name("fitted sample", sample, estimates)
         options = FitOptions(**run.parameters)
@@ -56,11 +57,10 @@ class _Fitted:
             raise InputError(
                 f"{name_of_results}: it had --group or --unknowns. Fit without; for unknowns, use its fitted_atlas.tsv."
             )
-        store, chosen = (
-            Store.open(run.inputs["store"]),
-            ChosenAtlas.load(run.inputs["atlas"], run.inputs.get("thetas"), options),
-        )
-        regions, entries = store.regions(), store.entries()
+        store = Store.open(run.inputs["store"])
+        chosen = ChosenAtlas.load(run.inputs["atlas"], run.inputs.get("thetas"), options)
+        regions = store.regions()
+        entries = store.entries()
         usable = {
             name: entry.stored for name, entry in entries.items() if entry.stored and name in run.samples
         }
@@ -131,7 +131,8 @@ def _residuals(fitted: _Fitted) -> Iterator[bytes]:
 def _origins(fitted: _Fitted) -> Iterator[bytes]:
     sample = fitted.stored.receipt.sample
     names = ReadNames()
-    model, receipt = fitted.model, fitted.stored.receipt
+    model = fitted.model
+    receipt = fitted.stored.receipt
     if receipt.kind != READS:
         raise InputError(f"{sample} holds counts, and origins need reads. Ingest its epireads or alignments.")
     if not model.gives_origins:
@@ -163,8 +164,6 @@ def _origins(fitted: _Fitted) -> Iterator[bytes]:
             rows.counts[used].tolist(),
             strict=True,
         )
-        left, right = (
-            tables.to_tsv(None, described),
-            tables.exact_rows(posteriors.round(6).T.astype(np.float32)),
-        )
+        left = tables.to_tsv(None, described)
+        right = tables.exact_rows(posteriors.round(6).T.astype(np.float32))
         yield b"".join(b"%s\t%s\n" % pair for pair in zip(left.splitlines(), right.splitlines(), strict=True))

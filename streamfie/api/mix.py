@@ -28,8 +28,11 @@ def mix(
     """Write samples.tsv, reads/ and truth.tsv into the folder `out`. The truth is the share of fragments drawn."""
     if (labelled is None) == (samples is None):
         raise UsageError("Give the fragments to mix as either --labelled or --samples.")
-    markers, out, options = read_regions(regions), files.absolute(out), options or MixOptions()
-    reading, random = checked(reading or ReadOptions(), markers), np.random.default_rng(options.seed)
+    markers = read_regions(regions)
+    out = files.absolute(out)
+    options = options or MixOptions()
+    reading = checked(reading or ReadOptions(), markers)
+    random = np.random.default_rng(options.seed)
     sheet = None if samples is None else Sheet.of(samples)
     cohort = read_sheet(sheet, required=("cell_type",)) if sheet else []
     sources = [path for sample in cohort for path in sample.paths]

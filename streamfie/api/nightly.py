@@ -72,7 +72,8 @@ class _Night:
 
 
 def _arriving(jobs: list[Job], settle_seconds: float) -> tuple[set[str], set[str]]:
-    recent, unverifiable = set(), set()
+    recent = set()
+    unverifiable = set()
     for job in (job for job in jobs if job.reason and job.probes and not job.sample.fault):
         for path in job.sample.paths:
             if time.time() - max(map(files.modified, (path, *index.find_indexes(path)))) < settle_seconds:
@@ -86,7 +87,8 @@ def _arriving(jobs: list[Job], settle_seconds: float) -> tuple[set[str], set[str
 def preview(config: Config) -> list[tuple[str, str, str]]:
     """For each sample, whether and why it would be ingested and fitted. Nothing is written."""
     night = _Night.of(config)
-    jobs, entries = night.plan.jobs, night.plan.entries
+    jobs = night.plan.jobs
+    entries = night.plan.entries
     if config.samples and config.report.samples is None:
         named_columns({job.sample.name: job.sample.metadata for job in jobs}, config.report.group_by)
     stored = {
@@ -122,14 +124,16 @@ def run(config: Config | files.PathLike, client: Any = None) -> Results | None:
 
     Samples that the config no longer lists leave the results, and stay in the store.
     """
-    began, config = time.monotonic(), config if isinstance(config, Config) else read_config(config)
+    began = time.monotonic()
+    config = config if isinstance(config, Config) else read_config(config)
     night = _Night.of(config)
     store = Store.open(config.store, create=True)
     _note_archived(night.plan)
     with cluster.connect(config.compute, client) as workers:
         ready = [job for job in night.plan.jobs if job.sample.name not in night.unverifiable]
         done = carry_out(replace(night.plan, jobs=ready), workers, night.recent)
-        ingest_seconds, waiting = time.monotonic() - began, sorted({*done.waiting, *night.unverifiable})
+        ingest_seconds = time.monotonic() - began
+        waiting = sorted({*done.waiting, *night.unverifiable})
         if waiting:
             log.warning(
                 "Left for the next run, since their files are new and may be incomplete: %s",

@@ -25,8 +25,10 @@ def simulate(
     client: Any = None,
 ) -> None:
     """Write samples.tsv, reads/, regions.bed, cpgs.bed, atlas.tsv and truth.tsv into the folder `out`."""
-    folder, world = files.absolute(out), World(options or SimulationOptions())
-    n_types, options = len(world.cell_types), world.options
+    folder = files.absolute(out)
+    world = World(options or SimulationOptions())
+    n_types = len(world.cell_types)
+    options = world.options
     names = {number: f"sample{number + 1}" for number in range(options.samples)}
     donors = [
         (f"{name}_donor{donor + 1}", origin)
@@ -50,7 +52,8 @@ def simulate(
 
 
 def _tables_of(world: World, donors: list[tuple[str, int]]) -> dict[str, bytes]:
-    atlas, sites = world.atlas(), world.keys & LOW_BITS
+    atlas = world.atlas()
+    sites = world.keys & LOW_BITS
     assert atlas.counts is not None
     contents = {
         "regions.bed": export.bed(world.markers, [world.cell_types[target] for target in world.targets]),

@@ -15,7 +15,8 @@ from streamfie.store import Store, Stored
 
 def verify(store: Store, compute: Compute, client: Any = None) -> dict[str, str]:
     """Read every stored page against its checksum. Returns what is wrong, by sample."""
-    regions, entries = store.regions(), store.entries()
+    regions = store.regions()
+    entries = store.entries()
     faults = {
         name: entry.record.failure
         for name, entry in entries.items()

@@ -75,17 +75,20 @@ Finder = Callable[[Stretch, slice, Groups, MarkerOptions], Candidates]  # the sl
 
 def _with_margins(stretches: Iterable[Stretch], margin: int) -> Iterator[tuple[Stretch, slice]]:
     """Each CpG once among the rows to judge, with at least `margin` bases of its neighbours around it."""
-    held, first = None, 0
+    held = None
+    first = 0
     for stretch in stretches:
         if held is not None and held.contig != stretch.contig:
             yield held, slice(first, len(held.sites))
-            held, first = None, 0
+            held = None
+            first = 0
         held = stretch if held is None else held + stretch
         stop = int(np.searchsorted(held.sites, held.sites[-1] - margin))
         if stop > first:
             yield held, slice(first, stop)
             cut = int(np.searchsorted(held.sites, held.sites[stop] - margin))
-            held, first = held[cut:], stop - cut
+            held = held[cut:]
+            first = stop - cut
     if held is not None:
         yield held, slice(first, len(held.sites))
 

@@ -15,7 +15,9 @@ from streamfie.errors import StreamfieError, UsageError, describe
 from streamfie.io.progress import log
 from streamfie.version import __version__
 
-BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130
+BAD_DATA = 1
+BAD_USAGE = 2
+INTERRUPTED = 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

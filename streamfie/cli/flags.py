@@ -17,7 +17,8 @@ Command = Callable[..., Any]
 
 
 def _flag(declared: Field[Any]) -> Callable[[Command], Command]:
-    name, about = "--" + declared.name.replace("_", "-"), declared.metadata
+    name = "--" + declared.name.replace("_", "-")
+    about = declared.metadata
     if declared.type is bool:
         return click.option(name, is_flag=True, help=about["help"])
     kind = (typing.get_args(declared.type) or (declared.type,))[0]

@@ -35,7 +35,8 @@ def demo(folder: str, compute: Compute) -> None:
     streamfie.simulate(folder, SimulationOptions(correlation=0.8), compute=compute)
     streamfie.ingest(samples=sheet, regions=regions, store=store, compute=compute)
     results = streamfie.fit(store=store, atlas=atlas, out=out, compute=compute)
-    page, first = streamfie.report(out), results.fitted[0]
+    page = streamfie.report(out)
+    first = results.fitted[0]
     with open(truth, encoding="utf-8") as file:
         shares = [
             float(row["proportion"])

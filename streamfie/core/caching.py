@@ -11,7 +11,8 @@ class Shared(Generic[Value]):
     """Like `functools.lru_cache`, except that threads wait for one load and do not each repeat it."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.lock = size, threading.Lock()
+        self.size = size
+        self.lock = threading.Lock()
         self.values: dict[Hashable, Value] = {}
 
     def get(self, key: Hashable, load: Callable[[], Value]) -> Value:

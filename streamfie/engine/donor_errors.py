@@ -22,7 +22,8 @@ from streamfie.store import Stored
 # Each fold costs another pass over the donors.
 FOLDS = 3
 # The error that a donor's markers share shows in a part of them, so a large atlas uses only its first.
-MARKERS_PER_TYPE, LEAST_MARKERS = 50, 2500
+MARKERS_PER_TYPE = 50
+LEAST_MARKERS = 2500
 
 
 @dataclass(frozen=True)

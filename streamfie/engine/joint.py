@@ -38,7 +38,8 @@ class _Diagnosis:
 def estimate_jointly(
     samples: Sequence[Stored], fitting: Fitting, workers: Workers, checkpoint: Checkpoint
 ) -> tuple[list[Estimate], Atlas | None]:
-    model, options = fitting.model, fitting.options
+    model = fitting.model
+    options = fitting.options
     assert isinstance(model, LearningModel)
     if len(samples) > MAX_SAMPLES:
         raise InputError(
@@ -90,7 +91,8 @@ def _diagnose(sample: Stored, fitting: Fitting) -> _Diagnosis:
 
 def _loose_unknowns(shares: np.ndarray, model: LearningModel) -> list[str]:
     """An unknown that absorbs some of the known types fits as well as a pure one, so no cohort pins its share."""
-    known, flags = len(model.cell_types) - model.unknowns, []
+    known = len(model.cell_types) - model.unknowns
+    flags = []
     for column in range(known, len(model.cell_types)):
         if shares[column] > LOOSE_SHARE:
             flags.append(

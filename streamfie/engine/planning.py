@@ -49,7 +49,8 @@ class Plan:
         settings = options.changed()
         settings |= {name: files.stamp(path) for name in FILE_OPTIONS if (path := getattr(options, name))}
         common = {"regions": regions.digest(), "options": hashing.digest(settings), "release": str(REVISION)}
-        entries, current = store.entries(), store.regions()
+        entries = store.entries()
+        current = store.regions()
         jobs = [_job(sample, common, entries.get(sample.name)) for sample in cohort]
         has_new_regions = not current or current.digest() != common["regions"]
         plan = Plan(store, regions, options, entries, jobs, has_new_regions)
@@ -116,7 +117,8 @@ def _repeated_lane(sample: Sample, probes: list[str]) -> str:
 def _would_replace(sample: Sample, probes: list[str], entry: Entry) -> str:
     """Why these files must not take the place of a stored sample of their name, or ''."""
     assert entry.stored is not None
-    record, receipt = entry.record, entry.stored.receipt
+    record = entry.record
+    receipt = entry.stored.receipt
     is_same_sheet = record.sheet == redacted(sample.sheet) != FRAME  # nothing tells one frame from another
     if sample.sheet and (is_same_sheet or record.sheet in ("", UNKNOWN_SHEET)):
         return ""  # a sheet is asked for on purpose, unless another sheet has the name

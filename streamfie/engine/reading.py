@@ -46,7 +46,8 @@ def checked(options: ReadOptions, regions: Regions) -> ReadOptions:
 
 def carry_out(plan: Plan, workers: cluster.Workers, arriving: Collection[str] = ()) -> Ingested:
     """Samples that are `arriving` may be incomplete: if they cannot be read, they wait and do not fail."""
-    store, options = plan.store, plan.options
+    store = plan.store
+    options = plan.options
     result = Ingested(store.path, [], [], {})
     for job in plan.jobs:
         if job.refusal:

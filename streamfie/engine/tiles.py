@@ -87,7 +87,8 @@ def plan_tiles(samples: Sequence[Stored], spans: Sequence[Span], workers: Worker
 
 class Tile:
     def __init__(self, plan: TilePlan, model: Model) -> None:
-        self.plan, self.model = plan, model
+        self.plan = plan
+        self.model = model
         self.marker_sums: dict[Span, MarkerSums] = {}  # of a lone sample, taken while its rows are at hand
         self.resident = list(self._load()) if plan.is_resident else None
 
@@ -99,7 +100,8 @@ class Tile:
         return iter(self.resident or self._load())
 
     def _load(self) -> Iterator[Block]:
-        samples, spans = self.plan.samples, self.plan.spans
+        samples = self.plan.samples
+        spans = self.plan.spans
         row_groups = samples[0].row_groups([span.row_group for span in spans if span.row_group is not None])
         for span in spans:
             regions = span.first_region, span.stop_region
@@ -193,7 +195,8 @@ class LearningProblem(TiledProblem):
     def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
         super().__init__(workers, plans, model)
         self.shards: list[Handle] = [None] * len(plans)
-        self.trial, self.blocks_per_tile = self.shards, [len(plan.spans) for plan in plans]
+        self.trial = self.shards
+        self.blocks_per_tile = [len(plan.spans) for plan in plans]
 
     def restarted(self) -> "LearningProblem":
         """The same tiles, back at the atlas's own rates."""

@@ -47,7 +47,8 @@ class Blocks:
 
     def inflate(self, offset: int, size: int = MAX_BLOCK_BYTES) -> tuple[bytes, int]:
         """The content of the whole blocks in `size` bytes from an offset, and the offset after them."""
-        raw, at = self._raw(offset, size), 0
+        raw = self._raw(offset, size)
+        at = 0
         content: list[bytearray] = []
         while at + HEADER_BYTES <= len(raw) and len(content) < 64:
             stop = at + (raw[at + 16] | raw[at + 17] << 8) + 1
@@ -90,7 +91,8 @@ def stream(path: str) -> Generator[bytes, None, None]:
     with files.open_input(path) as file:
         head = file.read_at(HEADER_BYTES, 0)
         if is_bgzf(head):
-            blocks, offset = Blocks(path, file), 0
+            blocks = Blocks(path, file)
+            offset = 0
             while offset < blocks.data_end:
                 data, offset = blocks.inflate(offset, STREAM_BYTES if offset else MAX_BLOCK_BYTES)
                 yield data

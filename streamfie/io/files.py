@@ -216,7 +216,8 @@ def replacing(path: str) -> Iterator[str]:
         if is_s3(path):
             system, key = remote.s3(path)
             # One call sends it all, so an interruption cannot commit a part.
-            content, upload = Path(partial).read_bytes(), system.open_output_stream(key, compression=None)
+            content = Path(partial).read_bytes()
+            upload = system.open_output_stream(key, compression=None)
             upload.write(content)
             upload.close()
             return

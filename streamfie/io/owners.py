@@ -16,9 +16,11 @@ from streamfie.core import hashing
 from streamfie.errors import StreamfieError
 from streamfie.io import files
 
-LOCK, SCRATCH = ".streamfie-lock-", ".references-"
+LOCK = ".streamfie-lock-"
+SCRATCH = ".references-"
 # A process on another machine cannot be seen. It is taken for dead when its lock, or its scratch, is this old.
-LOCK_SECONDS, SCRATCH_SECONDS = 60.0, 2 * 24 * 3600.0
+LOCK_SECONDS = 60.0
+SCRATCH_SECONDS = 2 * 24 * 3600.0
 LONGEST_WAIT = 5 * LOCK_SECONDS
 POLL_SECONDS = 0.05
 

@@ -14,7 +14,8 @@ Item = TypeVar("Item")
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), None
+    record.msg = redact(record.getMessage())
+    record.args = None
     if record.exc_info:
         record.exc_text = redact(logging.Formatter().formatException(record.exc_info))
     return True

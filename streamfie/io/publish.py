@@ -41,7 +41,8 @@ def read_together(folder: str, names: Sequence[str]) -> dict[str, bytes]:
     found = read_present(folder, names)
     while True:
         owners.wait_until_unlocked(folder)
-        before, found = found, read_present(folder, names)
+        before = found
+        found = read_present(folder, names)
         if found == before:
             return found
 

@@ -25,7 +25,8 @@ def from_table(table: Table, columns: tuple[int, int, int] | None = None) -> tup
     contig_column, start_column, end_column = columns or coordinate_columns(table.layout)
     names, contig = table.categories(contig_column)
     table.require(np.array([bool(name) for name in names])[contig], lambda _: "the contig is empty.")
-    start, end = table.integers(start_column), table.integers(end_column)
+    start = table.integers(start_column)
+    end = table.integers(end_column)
     indices = _cpg_indices(table, start, end)
     if indices:
         start = np.maximum(start - 1, 0)  # blocks begin at the 1-based first C
@@ -38,13 +39,15 @@ def from_table(table: Table, columns: tuple[int, int, int] | None = None) -> tup
 
 def _cpg_indices(table: Table, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, ...]:
     layout = table.layout
-    first, stop = layout.column("startcpg"), layout.column("endcpg")
+    first = layout.column("startcpg")
+    stop = layout.column("endcpg")
     if first is not None and stop is not None:
         return table.integers(first, NO_INDEX), table.integers(stop, NO_INDEX)
     if layout.header or layout.width < 5:
         return ()
     try:
-        start_cpg, end_cpg = table.integers(3, NO_INDEX), table.integers(4, NO_INDEX)
+        start_cpg = table.integers(3, NO_INDEX)
+        end_cpg = table.integers(4, NO_INDEX)
     except InputError:
         return ()
     # Without a header, columns 4 and 5 are indices only if they count CpGs the way positions run.

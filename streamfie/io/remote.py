@@ -12,7 +12,8 @@ from typing import Any
 import pyarrow as pa
 
 ATTEMPTS = 5
-CONNECT_SECONDS, READ_SECONDS = 10, 60
+CONNECT_SECONDS = 10
+READ_SECONDS = 60
 REQUESTS_AHEAD = 16
 
 
@@ -48,7 +49,8 @@ def _session() -> Any:
         status_forcelist=(429, 500, 502, 503, 504),
         respect_retry_after_header=False,
     )
-    session, adapter = requests.Session(), requests.adapters.HTTPAdapter(max_retries=retries, pool_maxsize=64)
+    session = requests.Session()
+    adapter = requests.adapters.HTTPAdapter(max_retries=retries, pool_maxsize=64)
     session.mount("http://", adapter)
     session.mount("https://", adapter)
     return session
@@ -56,7 +58,8 @@ def _session() -> Any:
 
 class HttpFile(io.RawIOBase):
     def __init__(self, url: str) -> None:
-        self.url, self.position = url, 0
+        self.url = url
+        self.position = 0
         # A signed address allows GET and nothing else.
         _, headers = self._get(0, 0)
         self.length = int(headers.get("Content-Range", "/0").rpartition("/")[2])
@@ -68,10 +71,8 @@ class HttpFile(io.RawIOBase):
     def _get(self, first: int, last: int) -> tuple[bytes, Any]:
         import requests
 
-        headers, host = (
-            {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"},
-            urllib.parse.urlsplit(self.url).hostname,
-        )
+        headers = {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"}
+        host = urllib.parse.urlsplit(self.url).hostname
         for _ in range(ATTEMPTS):  # the session retries a request, but not a body that breaks off
             try:
                 reply = _session().get(
@@ -124,7 +125,9 @@ class ReadAhead:
     """Fetches the ranges that a scan will start from, several at a time, to hide the latency of each."""
 
     def __init__(self, file: pa.NativeFile, offsets: Sequence[int], size: int) -> None:
-        self.file, self.size, self.pool = file, size, ThreadPoolExecutor(REQUESTS_AHEAD)
+        self.file = file
+        self.size = size
+        self.pool = ThreadPoolExecutor(REQUESTS_AHEAD)
         self.planned: list[int] = []
         for offset in offsets:
             if not self.planned or offset > self.planned[-1] + size // 2:

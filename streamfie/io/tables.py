@@ -209,7 +209,8 @@ def sniff(
         if first is None:
             continue
         if is_header:
-            header, first = _without_empty_end(rows[first]), first + 1
+            header = _without_empty_end(rows[first])
+            first = first + 1
         else:
             first = next(i for i in kept if marks(rows[i]))  # a row that is cut short is no title
             width = len(_without_empty_end(rows[first]))
@@ -330,7 +331,9 @@ def _parse_csv(body: bytes, separator: str, layout: Layout) -> pa.Table:
 
 def _squared(table: Table, body: bytes) -> bytes:
     """Rows of unequal length or with loose quoting, rewritten at the table's width."""
-    width, ragged, rows = table.layout.width, table.layout.is_ragged, []
+    width = table.layout.width
+    ragged = table.layout.is_ragged
+    rows = []
     reader = csv.reader(
         io.StringIO(body.decode()), delimiter=table.layout.separator, skipinitialspace=True, strict=True
     )

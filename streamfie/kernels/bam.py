@@ -39,8 +39,12 @@ CONVERSION, XM_TAG, MM_TAGS = range(3)
 # Evidence for the checks of reference and chemistry.
 CPGS_SEEN, CPGS_INTACT, OTHER_C, OTHER_T, CALLED_C, CALLED_T = range(6)
 BASES_TO_TALLY = 100_000
-LEAST_BASES, LEAST_SCORE = 10, 40
-PAIRED, PROPER, REVERSE, SECOND = 1, 2, 16, 128
+LEAST_BASES = 10
+LEAST_SCORE = 40
+PAIRED = 1
+PROPER = 2
+REVERSE = 16
+SECOND = 128
 
 
 class Settings(NamedTuple):
@@ -127,7 +131,8 @@ def _first_mate_span(record: np.ndarray, tags: np.ndarray) -> tuple[int, int]:
             return (0, start) if flag & REVERSE else (start, 2**31)
         # If mate 1 lies to the left its end is unknown, and joining the mates settles the overlap.
         return (start, 2**31) if start > int32(record, bam.POSITION) and not flag & REVERSE else (0, 0)
-    at, stop = tags[bam.MC, 0] + 1, tags[bam.MC, 1] - 1
+    at = tags[bam.MC, 0] + 1
+    stop = tags[bam.MC, 1] - 1
     while at < stop:
         size, at = read_number(record, at, stop)
         if record[at] in (ord("M"), ord("D"), ord("N"), ord("="), ord("X")):
@@ -140,7 +145,8 @@ def _first_mate_span(record: np.ndarray, tags: np.ndarray) -> tuple[int, int]:
 def _tally_conversion(record: np.ndarray, sequence: int, is_minus: bool, tally: np.ndarray) -> None:
     own, converted, partner, step = (G, A, C, -1) if is_minus else (C, T, G, 1)
     for place in range(1, int32(record, bam.N_BASES) - 1):
-        is_cpg, letter = base(record, sequence, place + step) == partner, base(record, sequence, place)
+        is_cpg = base(record, sequence, place + step) == partner
+        letter = base(record, sequence, place)
         tally[OTHER_C] += letter == own and not is_cpg
         tally[OTHER_T] += letter == converted and not is_cpg
 
@@ -159,14 +165,16 @@ def _conversion_calls(
     key, place, size = block
     sites, calls, places = out
     own, converted, partner, step = (G, A, C, -1) if is_minus else (C, T, G, 1)
-    found, cpg = 0, first_above(cpg_keys, key - is_minus - 1)
+    found = 0
+    cpg = first_above(cpg_keys, key - is_minus - 1)
     while cpg < len(cpg_keys) and cpg_keys[cpg] + is_minus < key + size:
         at = place + cpg_keys[cpg] + is_minus - key
         letter = base(record, sequence, at)
         if place <= at + step < place + size:
             tally[CPGS_SEEN] += 1
             tally[CPGS_INTACT] += base(record, sequence, at + step) == partner
-        sites[found], places[found] = cpg_keys[cpg] & 0x7FFFFFFF, at
+        sites[found] = cpg_keys[cpg] & 0x7FFFFFFF
+        places[found] = at
         calls[found] = METHYLATED if letter == own else UNMETHYLATED if letter == converted else MISSING
         found += 1
         cpg += 1
@@ -182,10 +190,12 @@ def _xm_calls(
 ) -> int:
     key, place, size = block
     sites, calls, places = out
-    found, site = 0, (key & 0x7FFFFFFF) - is_minus - place
+    found = 0
+    site = (key & 0x7FFFFFFF) - is_minus - place
     for at in range(place, place + size):
         if letters[at] | 32 == ord("z") and site + at >= 0:
-            sites[found], places[found] = site + at, at
+            sites[found] = site + at
+            places[found] = at
             calls[found] = METHYLATED if letters[at] == ord("Z") else UNMETHYLATED
             found += 1
     return found
@@ -209,7 +219,8 @@ def _modification_calls(
         if not chances[at] & KNOWN:
             continue
         is_minus = base(record, sequence, at) == G
-        site, other = key + at - place - is_minus, at - 1 if is_minus else at + 1
+        site = key + at - place - is_minus
+        other = at - 1 if is_minus else at + 1
         is_cpg = place <= other < place + size and base(record, sequence, other) == (C if is_minus else G)
         if len(cpg_keys):
             cpg = first_above(cpg_keys, site)
@@ -221,7 +232,8 @@ def _modification_calls(
         if is_cpg:
             chance = chances[at] & ~KNOWN
             is_sure = max(chance, modifications.CERTAIN - chance) >= least_chance
-            sites[found], places[found] = site & 0x7FFFFFFF, at
+            sites[found] = site & 0x7FFFFFFF
+            places[found] = at
             calls[found] = (
                 MISSING if not is_sure else METHYLATED if 2 * chance > modifications.CERTAIN else UNMETHYLATED
             )
@@ -281,9 +293,12 @@ def parse_alignments(
         drop_reasons[row] = _drop_reason(record, tags, settings)
         if drop_reasons[row]:
             continue
-        flag, n_bases, cigar_end = uint16(record, bam.FLAG), int32(record, bam.N_BASES), sequence
+        flag = uint16(record, bam.FLAG)
+        n_bases = int32(record, bam.N_BASES)
+        cigar_end = sequence
         if tag_kind(record, tags, bam.CG) == ord("B") and record[tags[bam.CG, 0] + 1] == ord("I"):
-            cigar, cigar_end = tags[bam.CG, 0] + 6, tags[bam.CG, 1]  # too long for its own field
+            cigar = tags[bam.CG, 0] + 6
+            cigar_end = tags[bam.CG, 1]  # too long for its own field
         on_read, on_reference, is_clipped = bam.lengths(record, cigar, cigar_end)
         if on_read != n_bases or int32(record, bam.POSITION) + on_reference >= 2**31 - 1:
             return BAD_LENGTH, row
@@ -306,9 +321,11 @@ def parse_alignments(
                 return NO_XM, row
             if tags[bam.XM, 1] - tags[bam.XM, 0] - 2 != n_bases:
                 return BAD_LENGTH, row
-        key, place = (rows[row, 2] << 32) + int32(record, bam.POSITION), 0
+        key = (rows[row, 2] << 32) + int32(record, bam.POSITION)
+        place = 0
         for at in range(cigar, cigar_end, 4):
-            operation, size = record[at] & 15, (int32(record, at) & 0xFFFFFFFF) >> 4
+            operation = record[at] & 15
+            size = (int32(record, at) & 0xFFFFFFFF) >> 4
             if (bam.ON_READ & bam.ON_REFERENCE) >> operation & 1:
                 block = Block(key, place, size)
                 room = Calls(sites[filled:], calls[filled:], places[filled - first :])

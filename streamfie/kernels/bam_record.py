@@ -19,9 +19,13 @@ NAME = 32
 
 MAX_RECORD_BYTES = 1 << 26
 # As SEQ encodes them.
-A, C, G, T = 1, 2, 4, 8
+A = 1
+C = 2
+G = 4
+T = 8
 # Bit i is set if CIGAR operation i (MIDNSHP=X) moves along the read, or along the reference.
-ON_READ, ON_REFERENCE = 0b110010011, 0b110001101
+ON_READ = 0b110010011
+ON_REFERENCE = 0b110001101
 HARD_CLIP = 5
 
 TAGS = ("YD", "ZS", "XG", "XM", "AS", "MC", "MM", "ML", "MN", "CG")
@@ -60,9 +64,12 @@ def parts(record: np.ndarray) -> tuple[int, int, int, int]:
 @kernel
 def lengths(record: np.ndarray, cigar: int, stop: int) -> tuple[int, int, bool]:
     """The bases that a CIGAR covers on the read and on the reference, and whether it has a hard clip."""
-    on_read, on_reference, is_clipped = 0, 0, False
+    on_read = 0
+    on_reference = 0
+    is_clipped = False
     for at in range(cigar, stop, 4):
-        operation, size = record[at] & 15, (int32(record, at) & 0xFFFFFFFF) >> 4
+        operation = record[at] & 15
+        size = (int32(record, at) & 0xFFFFFFFF) >> 4
         on_read += size * (ON_READ >> operation & 1)
         on_reference += size * (ON_REFERENCE >> operation & 1)
         is_clipped |= operation == HARD_CLIP
@@ -75,7 +82,8 @@ def find_tags(record: np.ndarray, at: int, found: np.ndarray) -> bool:
     for i in range(len(found)):
         found[i, 0] = 0
     while at + 4 <= len(record):
-        kind, stop = record[at + 2], at + 3 + _SIZES[record[at + 2]]
+        kind = record[at + 2]
+        stop = at + 3 + _SIZES[record[at + 2]]
         if kind == ord("Z") or kind == ord("H"):
             stop = find_byte(record, at + 3, len(record), 0) + 1
         elif kind == ord("B") and at + 8 <= len(record) and int32(record, at + 4) >= 0:
@@ -84,7 +92,8 @@ def find_tags(record: np.ndarray, at: int, found: np.ndarray) -> bool:
             return False
         number = _TAG_NUMBERS[uint16(record, at)]
         if number >= 0:
-            found[number, 0], found[number, 1] = at + 2, stop
+            found[number, 0] = at + 2
+            found[number, 1] = stop
         at = stop
     return at == len(record)
 
@@ -103,7 +112,8 @@ def tag_letter(record: np.ndarray, found: np.ndarray, tag: int) -> int:
 
 @kernel
 def tag_integer(record: np.ndarray, found: np.ndarray, tag: int, default: int) -> int:
-    kind, at = tag_kind(record, found, tag), found[tag, 0] + 1
+    kind = tag_kind(record, found, tag)
+    at = found[tag, 0] + 1
     if kind == ord("c") or kind == ord("C"):
         return np.int64(np.int8(record[at])) if kind == ord("c") else np.int64(record[at])
     if kind == ord("s") or kind == ord("S"):

@@ -27,7 +27,8 @@ def clip(fragments: FragmentArrays, bounds: Bounds, out: FragmentArrays, is_used
     start_keys, ends, furthest_ends = bounds
     pieces = filled = 0
     for row in range(len(contigs)):
-        first, stop = offsets[row], offsets[row + 1]
+        first = offsets[row]
+        stop = offsets[row + 1]
         if first == stop:
             continue
         base = np.int64(contigs[row]) << 32
@@ -39,7 +40,8 @@ def clip(fragments: FragmentArrays, bounds: Bounds, out: FragmentArrays, is_used
             while call < stop and sites[call] < ends[region]:
                 if filled == len(out.sites) or pieces == len(out.groups):
                     return -1
-                out.sites[filled], out.calls[filled] = sites[call], calls[call]
+                out.sites[filled] = sites[call]
+                out.calls[filled] = calls[call]
                 is_used[row] |= calls[call] != MISSING
                 filled += 1
                 call += 1
@@ -59,17 +61,21 @@ def join(pieces: FragmentArrays, rows: np.ndarray, partners: np.ndarray, out: Fr
     _, offsets, sites, calls, _, _ = pieces
     filled = 0
     for row in range(len(rows)):
-        a, a_stop = offsets[rows[row]], offsets[rows[row] + 1]
+        a = offsets[rows[row]]
+        a_stop = offsets[rows[row] + 1]
         b, b_stop = (offsets[partners[row]], offsets[partners[row] + 1]) if partners[row] >= 0 else (0, 0)
         while a < a_stop or b < b_stop:
             if b == b_stop or (a < a_stop and sites[a] <= sites[b]):
-                site, call = sites[a], calls[a]
+                site = sites[a]
+                call = calls[a]
                 a += 1
             else:
-                site, call = sites[b], calls[b]
+                site = sites[b]
+                call = calls[b]
                 b += 1
             if filled == out.offsets[row] or out.sites[filled - 1] != site:
-                out.sites[filled], out.calls[filled] = site, call
+                out.sites[filled] = site
+                out.calls[filled] = call
                 filled += 1
             elif out.calls[filled - 1] == MISSING:
                 out.calls[filled - 1] = call
@@ -95,12 +101,15 @@ def _list_sites(
     rows: np.ndarray, offsets: np.ndarray, sites: np.ndarray, marks: np.ndarray, start: int, out: np.ndarray
 ) -> int:
     """Write the distinct sites of some rows in order, leaving `marks` clear."""
-    low, high, found = len(marks), -1, 0
+    low = len(marks)
+    high = -1
+    found = 0
     for row in rows:
         for call in range(offsets[row], offsets[row + 1]):
             place = sites[call] - start
             marks[place] = True
-            low, high = min(low, place), max(high, place)
+            low = min(low, place)
+            high = max(high, place)
     for place in range(low, high + 1):
         if marks[place]:
             marks[place] = False
@@ -121,7 +130,8 @@ def collapse(
     regions, offsets, sites, calls, counts, _ = pieces
     written = first = 0
     while first < len(order):
-        region, stop = regions[order[first]], first
+        region = regions[order[first]]
+        stop = first
         while stop < len(order) and regions[order[stop]] == region:
             stop += 1
         begin = out.offsets[written]
@@ -130,7 +140,9 @@ def collapse(
         )
         for call in range(begin, filled):
             out.calls[call] = MISSING
-        out.groups[written], out.counts[written], out.offsets[written + 1] = region, 0, filled
+        out.groups[written] = region
+        out.counts[written] = 0
+        out.offsets[written + 1] = filled
         written += 1
         for row in order[first:stop]:
             previous = out.offsets[written - 1]
@@ -138,7 +150,8 @@ def collapse(
             is_same = True
             for call in range(offsets[row], offsets[row + 1]):
                 if calls[call] != MISSING:
-                    out.sites[filled], out.calls[filled] = sites[call], calls[call]
+                    out.sites[filled] = sites[call]
+                    out.calls[filled] = calls[call]
                     twin = previous + filled - begin
                     is_same &= out.sites[twin] == sites[call] and out.calls[twin] == calls[call]
                     filled += 1
@@ -147,11 +160,9 @@ def collapse(
             if is_same and filled - begin == begin - previous:
                 out.counts[written - 1] += counts[row]
             else:
-                out.groups[written], out.counts[written], out.offsets[written + 1] = (
-                    region,
-                    counts[row],
-                    filled,
-                )
+                out.groups[written] = region
+                out.counts[written] = counts[row]
+                out.offsets[written + 1] = filled
                 written += 1
         first = stop
     return written

@@ -20,7 +20,8 @@ SOUND, COLUMNS, BAD_MATE, BAD_LETTER, BAD_RUN, BAD_LENGTH = range(len(FAULTS))
 DROP_REASONS = ("", "calls shifted by the insertion defect of epiBED version 1")
 KEPT, SHIFTED = range(len(DROP_REASONS))
 
-BASE, INSERTED = 1, 2
+BASE = 1
+INSERTED = 2
 LETTERS = np.zeros(256, np.uint8)
 LETTERS[list(b"xFPDdOSACGTNYR")] = BASE
 LETTERS[list(b"iacgtn")] = INSERTED
@@ -40,16 +41,17 @@ def parse_epibed(
         n_fields = split_fields(text, rows[row, 0], rows[row, 1], fields[:10])
         if n_fields < 7 or (n_fields == 9) != is_v2:
             return COLUMNS, row
-        position, end, mate = (
-            field_number(text, fields, 1),
-            field_number(text, fields, 2),
-            field_number(text, fields, 4),
-        )
+        position = field_number(text, fields, 1)
+        end = field_number(text, fields, 2)
+        mate = field_number(text, fields, 4)
         strand = text[fields[5]] if fields[6] - fields[5] == 2 else 0
         if (mate != 1 and mate != 2) or (strand != ord("+") and strand != ord("-")):
             return BAD_MATE, row
         on_the_g = is_v2 and strand == ord("-")
-        at, stop, inserted, first = fields[6], fields[7] - 1, 0, filled
+        at = fields[6]
+        stop = fields[7] - 1
+        inserted = 0
+        first = filled
         while at < stop:
             letter = LETTERS[text[at]]
             run, after = read_number(text, at + 1, stop)
@@ -63,7 +65,8 @@ def parse_epibed(
                 inserted += run
                 continue
             for site in range(max(position - on_the_g, 0), position - on_the_g + run * (letter != BASE)):
-                sites[filled], calls[filled] = site, letter
+                sites[filled] = site
+                calls[filled] = letter
                 filled += 1
             position += run
         if position != end:
@@ -71,7 +74,8 @@ def parse_epibed(
             if is_v2 or not -inserted <= overshoot <= filled - first:
                 return BAD_LENGTH, row
             if overshoot != -inserted:  # version 1.0.0 counts insertions into the end
-                drop_reasons[row], filled = SHIFTED, first
+                drop_reasons[row] = SHIFTED
+                filled = first
         mates[row] = mate_key(text, fields[3], fields[4] - 1, mate == 2)
         offsets[row + 1] = filled
     return SOUND, 0

@@ -47,7 +47,8 @@ def _sort_row(sites: np.ndarray, calls: np.ndarray, first: int, stop: int) -> No
 def _listed_sites(
     text: np.ndarray, at: int, stop: int, sites: np.ndarray, calls: np.ndarray, first: int, end: int
 ) -> int:
-    in_order, filled = True, first
+    in_order = True
+    filled = first
     while at <= stop:
         site, at = read_number(text, at, stop)
         if site < 0 or (at < stop and text[at] != COMMA):
@@ -83,7 +84,8 @@ def parse_epireads(
         offsets[row + 1] = filled
         if split_fields(text, rows[row, 0], rows[row, 1], fields[: column + 3]) < column + 2:
             return FEW_COLUMNS, row
-        at, stop = fields[column], fields[column + 1] - 1
+        at = fields[column]
+        stop = fields[column + 1] - 1
         letters = fields[column + 2] - 1 - fields[column + 1]
         if stop - at == 1 and text[at] == DOT:
             drop_reasons[row] = NO_CPG

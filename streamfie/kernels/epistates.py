@@ -13,13 +13,15 @@ MOST_STEPS = 40
 
 @kernel
 def _high_posterior(codes: np.ndarray, thetas: np.ndarray, share: float) -> float:
-    high, low = share, 1 - share
+    high = share
+    low = 1 - share
     for code in codes:
         theta = thetas[code >> 1]
         high *= theta[0] if code & 1 else 1 - theta[0]
         low *= theta[1] if code & 1 else 1 - theta[1]
         if high + low < 1e-200:
-            high, low = high * 1e200, low * 1e200
+            high = high * 1e200
+            low = low * 1e200
     return high / (high + low)
 
 
@@ -37,12 +39,14 @@ def fit_states(
     for region in range(len(shares)):
         loci = range(first_loci[region], first_loci[region + 1])
         for locus in loci:
-            thetas[locus, 0], thetas[locus, 1] = 0.9, 0.1
+            thetas[locus, 0] = 0.9
+            thetas[locus, 1] = 0.1
         share = 0.5
         for _ in range(MOST_UPDATES):
             for code in range(2 * first_loci[region], 2 * first_loci[region + 1]):
                 totals[code, 0] = totals[code, 1] = PSEUDOCOUNT
-            in_high, fragments = PSEUDOCOUNT, 2 * PSEUDOCOUNT
+            in_high = PSEUDOCOUNT
+            fragments = 2 * PSEUDOCOUNT
             for row in range(first_rows[region], first_rows[region + 1]):
                 own = codes[offsets[row] : offsets[row + 1]]
                 high = counts[row] * _high_posterior(own, thetas, share)
@@ -51,7 +55,8 @@ def fit_states(
                 for code in own:
                     totals[code, 0] += high
                     totals[code, 1] += counts[row] - high
-            step, share = abs(in_high / fragments - share), in_high / fragments
+            step = abs(in_high / fragments - share)
+            share = in_high / fragments
             for locus in loci:
                 for state in range(2):
                     theta = totals[2 * locus + 1, state] / (
@@ -78,7 +83,9 @@ def best_lambdas(first_rows: np.ndarray, highs: np.ndarray, counts: np.ndarray, 
     Newton steps on a concave function, kept inside a shrinking bracket.
     """
     for region in range(len(out)):
-        low, high, best = 0.0, 1.0, 0.5
+        low = 0.0
+        high = 1.0
+        best = 0.5
         for _ in range(MOST_STEPS):
             slope = curvature = 0.0
             for row in range(first_rows[region], first_rows[region + 1]):
@@ -91,7 +98,8 @@ def best_lambdas(first_rows: np.ndarray, highs: np.ndarray, counts: np.ndarray, 
             ahead = best + slope / curvature
             if not low <= ahead <= high:
                 ahead = best + 0.9 * ((high if slope > 0 else low) - best)
-            step, best = abs(ahead - best), ahead
+            step = abs(ahead - best)
+            best = ahead
             if step < SMALL_STEP / 10:
                 break
         out[region] = best if first_rows[region + 1] > first_rows[region] else np.nan

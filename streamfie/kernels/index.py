@@ -19,7 +19,9 @@ def walk_bins(
     Returns the place after them (-1 if the index is cut short), how many (bin, first offset) rows
     went into `anchors` (CSI only), and the virtual offsets where the contig's records begin and end.
     """
-    n_anchors, begin, end = 0, 2**63 - 1, 0
+    n_anchors = 0
+    begin = 2**63 - 1
+    end = 0
     if at >= len(words):
         return -1, 0, 0, 0
     n_bins = words[at]

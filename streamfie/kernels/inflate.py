@@ -41,5 +41,6 @@ def block_size(raw: np.ndarray, at: int) -> int:
 @kernel
 def inflate(decompressor: int, block: np.ndarray, out: np.ndarray, size: np.ndarray) -> bool:
     """Inflate a block into `out`, and put its size in size[0]. False if it is corrupt."""
-    source, target = np.intp(block.ctypes.data), np.intp(out.ctypes.data)
+    source = np.intp(block.ctypes.data)
+    target = np.intp(out.ctypes.data)
     return _gunzip(decompressor, source, len(block), target, len(out), np.intp(size.ctypes.data)) == 0

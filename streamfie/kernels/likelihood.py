@@ -131,7 +131,8 @@ def mix_states(
         for column in range(len(product)):
             product[column] = 0.0
         for state in range(weights.shape[1]):
-            weight, chance = weights[regions[row], state], states[row, state]
+            weight = weights[regions[row], state]
+            chance = states[row, state]
             for column in range(len(product)):
                 product[column] += chance * weight[column]
         scales[row] = store_scaled(product, out[row], LEAST_LIKELIHOOD)
@@ -161,12 +162,15 @@ def e_step(
     for row in range(len(counts)):
         evidence[row] = _evidence(likelihoods[row], proportions)
     for row in range(len(counts)):
-        likelihood, weight = likelihoods[row], counts[row] / evidence[row]
+        likelihood = likelihoods[row]
+        weight = counts[row] / evidence[row]
         for column in range(len(gradient)):
             gradient[column] += weight * likelihood[column]
     for row in range(len(scores)):
         root = np.sqrt(np.float32(counts[row]))
-        likelihood, score, scale = likelihoods[row], scores[row], root / np.float32(evidence[row])
+        likelihood = likelihoods[row]
+        score = scores[row]
+        scale = root / np.float32(evidence[row])
         for column in range(len(score)):
             score[column] = scale * np.float32(likelihood[column]) - root
 

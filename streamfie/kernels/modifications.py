@@ -10,7 +10,8 @@ from streamfie.kernels.text import COMMA, find_byte, read_number
 CERTAIN = 512
 KNOWN = 1 << 14  # set where the tags say anything about 5mC
 OTHER, METHYL, HYDROXYMETHYL = range(3)
-CHEBI_5MC, CHEBI_5HMC = 27551, 76792
+CHEBI_5MC = 27551
+CHEBI_5HMC = 76792
 ANY_BASE = 15
 _CODES = np.zeros(256, np.uint8)
 _CODES[list(b"mCZhY")] = METHYL, METHYL, METHYL, HYDROXYMETHYL, HYDROXYMETHYL  # Z and Y are older names
@@ -33,9 +34,11 @@ def decode(
     n_bases = len(chances)
     for place in range(n_bases):
         chances[place] = 0
-    at, end = tags[MM, 0] + 1, tags[MM, 1] - 1
+    at = tags[MM, 0] + 1
+    end = tags[MM, 1] - 1
     has_ml = tag_kind(record, tags, ML) == ord("B")
-    value, values_end = tags[ML, 0] + 6, tags[ML, 1]
+    value = tags[ML, 0] + 6
+    values_end = tags[ML, 1]
     while at < end:
         stop = find_byte(record, at, end, ord(";"))
         wanted = _BASES[np.int64(is_reverse), record[at]]
@@ -44,7 +47,8 @@ def decode(
         is_cytosine = (record[at] == ord("C") and record[at + 1] == ord("+")) or (
             record[at] == ord("G") and record[at + 1] == ord("-")
         )
-        codes, at = at + 2, find_byte(record, at, stop, COMMA)
+        codes = at + 2
+        at = find_byte(record, at, stop, COMMA)
         is_explicit = record[at - 1] == ord("?")
         chebi, _ = read_number(record, codes, at)
         n_codes = 1 if chebi >= 0 else at - codes - (is_explicit or record[at - 1] == ord("."))

@@ -26,12 +26,14 @@ def parse_pat(
     for row in range(len(rows)):
         if split_fields(text, rows[row, 0], rows[row, 1], fields[:5]) < 4:
             return FEW_COLUMNS, row
-        first, letters = field_number(text, fields, 1), fields[3] - 1 - fields[2]
+        first = field_number(text, fields, 1)
+        letters = fields[3] - 1 - fields[2]
         counts[row] = field_number(text, fields, 3)
         if first < 0 or counts[row] < 0 or first + letters > MAX_NUMBER:
             return BAD_NUMBER, row
         for i in range(letters):
-            sites[filled], calls[filled] = first + i, LETTERS[text[fields[2] + i]]
+            sites[filled] = first + i
+            calls[filled] = LETTERS[text[fields[2] + i]]
             if calls[filled] == 0:
                 return BAD_LETTER, row
             filled += 1

@@ -25,7 +25,8 @@ def _solve_free(matrix: np.ndarray, free: np.ndarray, factor: np.ndarray, vector
     for i in range(n):
         for j in range(i + 1):
             total = matrix[free[i], free[j]]
-            upper, lower = factor[j, :j], factor[i, :j]
+            upper = factor[j, :j]
+            lower = factor[i, :j]
             for k in range(j):
                 total -= upper[k] * lower[k]
             if j < i:
@@ -55,7 +56,10 @@ def maximise(
     factor, vector, free = scratch
     size = points.shape[1]
     for problem in range(len(points)):
-        curvature, slope, bound, x = curvatures[problem], slopes[problem], lower[problem], points[problem]
+        curvature = curvatures[problem]
+        slope = slopes[problem]
+        bound = lower[problem]
+        x = points[problem]
         n = 0
         for i in range(size):
             if x[i] > bound[i]:
@@ -65,10 +69,12 @@ def maximise(
             for i in range(n):
                 vector[i] = slope[free[i]]
             _solve_free(curvature, free[:n], factor, vector)
-            step, blocking = 1.0, -1
+            step = 1.0
+            blocking = -1
             for i in range(n):
                 if x[free[i]] + step * vector[i] < bound[free[i]]:
-                    step, blocking = (bound[free[i]] - x[free[i]]) / vector[i], i
+                    step = (bound[free[i]] - x[free[i]]) / vector[i]
+                    blocking = i
             for i in range(n):
                 x[free[i]] = max(x[free[i]] + step * vector[i], bound[free[i]])
                 column = curvature[free[i]]
@@ -79,7 +85,8 @@ def maximise(
                 n -= 1
                 free[blocking] = free[n]
                 continue
-            best, gain = -1, 0.0
+            best = -1
+            gain = 0.0
             for j in range(size):
                 if (
                     x[j] <= bound[j]
@@ -90,7 +97,8 @@ def maximise(
                     for i in range(n):
                         is_free |= free[i] == j
                     if not is_free and curvature[j, j] > 0:
-                        best, gain = j, slope[j] ** 2 / curvature[j, j]
+                        best = j
+                        gain = slope[j] ** 2 / curvature[j, j]
             if best < 0:
                 break
             free[n] = best

@@ -77,7 +77,8 @@ def update_rates(
         depth = above + unmethylated[i] + atlas_unmethylated[i]
         rate = above / depth if depth > 0 else rates[i]
         rate = rate if rate > edge else edge
-        methylated[i], unmethylated[i] = (rate if rate < 1 - edge else 1 - edge), depth
+        methylated[i] = rate if rate < 1 - edge else 1 - edge
+        unmethylated[i] = depth
 
 
 @vector_kernel
@@ -97,6 +98,7 @@ def count_scores(
     """One sample's centred scores from the (sites, cell types) rates: their cross product is the curvature."""
     for site in range(len(rate)):
         root = np.sqrt(high[site] / rate[site] + low[site] / (1 - rate[site]))
-        own, score = rates[site], scores[site]
+        own = rates[site]
+        score = scores[site]
         for column in range(len(own)):
             score[column] = root * (own[column] - rate[site])

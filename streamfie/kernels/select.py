@@ -29,7 +29,8 @@ STATE_SIZE = 15
 # How a record gives its extent: an end column, a pattern of consecutive CpG indices, sites, or a CIGAR.
 INTERVAL, PATTERN, SITES, BAM = range(4)
 # A row with more letters than a short read can have may be this many bases long for each.
-SHORT_READ_LETTERS, BASES_PER_LETTER = 64, 1000
+SHORT_READ_LETTERS = 64
+BASES_PER_LETTER = 1000
 HASH = ord("#")
 
 
@@ -68,18 +69,18 @@ def is_near(targets: np.ndarray, start_key: int, end_key: int, state: np.ndarray
 def hold(text: np.ndarray, at: int, stop: int, contig: int, selection: Selection) -> bool:
     """Copy a record out, unless there is no room."""
     _, _, _, out, rows, state = selection
-    row, filled = state[ROWS], state[BYTES]
+    row = state[ROWS]
+    filled = state[BYTES]
     if row == len(rows) or filled + stop - at > len(out):
         return False
-    source, target = text[at:stop], out[filled : filled + stop - at]
+    source = text[at:stop]
+    target = out[filled : filled + stop - at]
     for i in range(len(source)):
         target[i] = source[i]
-    rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = (
-        filled,
-        filled + stop - at,
-        contig,
-        state[LINE] + 1,
-    )
+    rows[row, 0] = filled
+    rows[row, 1] = filled + stop - at
+    rows[row, 2] = contig
+    rows[row, 3] = state[LINE] + 1
     state[ROWS] += 1
     state[BYTES] += stop - at
     return True
@@ -117,7 +118,8 @@ def _extent(text: np.ndarray, at: int, stop: int, layout: Extent) -> tuple[int, 
 def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selection) -> tuple[int, int]:
     """Scan whole lines from `at`. Returns why it stopped and where."""
     contigs, extents, targets, _, _, state = selection
-    last_name, contig = 0, -1
+    last_name = 0
+    contig = -1
     while True:
         newline = find_byte(text, at, len(text), NEWLINE)
         if newline == len(text):
@@ -133,7 +135,8 @@ def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selectio
                 place = first_above(contigs[0], found) - 1
                 if place < 0 or contigs[0, place] != found:
                     return NEW_CONTIG, at
-                last_name, contig = name, contigs[1, place]
+                last_name = name
+                contig = contigs[1, place]
                 state[CONTIG] = contig
             start, end, span = _extent(text, tab, stop, layout)
             if start < 0:
@@ -168,7 +171,8 @@ def _select_alignments(data: np.ndarray, at: int, selection: Selection) -> tuple
             break
         record = data[at + 4 : stop]
         cigar, sequence, qualities, tags = bam.parts(record)
-        number, start = bam.int32(record, bam.CONTIG), bam.int32(record, bam.POSITION)
+        number = bam.int32(record, bam.CONTIG)
+        start = bam.int32(record, bam.POSITION)
         if (
             not (cigar > bam.NAME and sequence <= qualities <= tags <= len(record))
             or record[cigar - 1]
@@ -205,7 +209,8 @@ def pump(
     """
     state = selection.state
     while True:
-        at, filled = state[AT], state[FILLED]
+        at = state[AT]
+        filled = state[FILLED]
         if at <= filled:
             if layout.kind == BAM:
                 status, at = _select_alignments(buffer[:filled], at, selection)
@@ -217,8 +222,10 @@ def pump(
         done = min(at, filled)
         for i in range(filled - done if done else 0):
             buffer[i] = buffer[done + i]
-        at, filled = at - done, filled - done
-        state[AT], state[FILLED] = at, filled
+        at = at - done
+        filled = filled - done
+        state[AT] = at
+        state[FILLED] = filled
         first = state[NEXT_BLOCK] - raw_start
         size = block_size(raw, first)
         if size == 0 or filled + MAX_BLOCK_BYTES > len(buffer):

@@ -41,7 +41,8 @@ def _matches(_context: Any, address: Any, byte: Any) -> Any:
     """A bit for each of the 64 bytes at an address, set where it equals the given one."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        vector, lanes = (ir.VectorType(ir.IntType(bits), VECTOR_BYTES) for bits in (8, 32))
+        vector = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
+        lanes = ir.VectorType(ir.IntType(32), VECTOR_BYTES)
         first = builder.insert_element(vector(None), arguments[1], ir.IntType(32)(0))
         data = builder.load(builder.inttoptr(arguments[0], vector.as_pointer()), align=1, typ=vector)
         equal = builder.icmp_unsigned("==", data, builder.shuffle_vector(first, first, lanes(None)))
@@ -74,7 +75,8 @@ def short_name(text: np.ndarray, at: int, stop: int) -> int:
 @kernel
 def read_number(text: np.ndarray, at: int, stop: int) -> tuple[int, int]:
     """The digits at `at` and the place after them; -1 if there are none, or too many."""
-    value, first = 0, at
+    value = 0
+    first = at
     if at + 8 <= stop:
         # Up to eight digits at once: find the first other byte, then add neighbours pairwise.
         word = _load_word(np.intp(text.ctypes.data) + at) ^ np.uint64(0x3030303030303030)
@@ -128,7 +130,8 @@ def hash_bytes(text: np.ndarray, at: int, stop: int) -> np.uint64:
 @kernel
 def first_above(keys: np.ndarray, value: int) -> int:
     """The first place in sorted keys that holds more than the value."""
-    low, high = 0, len(keys)
+    low = 0
+    high = len(keys)
     while low < high:
         middle = (low + high) >> 1
         if keys[middle] <= value:

@@ -37,14 +37,18 @@ class SiteCounts:
         """With `sums`, a region's loci are added into one site."""
         edges = loci.offsets[first_region : stop_region + 1]
         starts = np.unique(edges)[:-1] - edges[0] if sums else None
-        calls, fragments, covered = [], [], []
+        calls = []
+        fragments = []
+        covered = []
         for rows in samples:
-            located, totals = loci.locate(rows, min_cpgs), np.zeros((edges[-1] - edges[0], 2))
+            located = loci.locate(rows, min_cpgs)
+            totals = np.zeros((edges[-1] - edges[0], 2))
             add_calls(located, 2 * edges[0], totals.reshape(-1))
             calls.append(totals if starts is None or not len(starts) else np.add.reduceat(totals, starts))
             fragments.append(located.counts.sum())
             covered.append(count_runs(located.regions))
-        unmethylated, methylated = (np.array([totals[:, call] for totals in calls]) for call in (0, 1))
+        unmethylated = np.array([totals[:, 0] for totals in calls])
+        methylated = np.array([totals[:, 1] for totals in calls])
         return SiteCounts(methylated, unmethylated, np.array(fragments), np.array(covered))
 
     @property
@@ -80,7 +84,8 @@ class SiteCounts:
         for slab, mixed, high, low in self._e_steps(proportions, rates):
             second = _curvatures(high, low, mixed, rates) if curvature else None
             gradient = (high - low) @ rates + low.sum(axis=1, keepdims=True)
-            methylated, unmethylated = self.methylated[slab], self.unmethylated[slab]
+            methylated = self.methylated[slab]
+            unmethylated = self.unmethylated[slab]
             log_likelihood = np.array(list(map(binomial_logs, methylated, unmethylated, mixed)))
             weight = methylated.sum(axis=1) + unmethylated.sum(axis=1)
             parts.append(
@@ -120,7 +125,8 @@ class FixedCounts(Block):
 
 
 def _curvatures(high: np.ndarray, low: np.ndarray, mixed: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    out, scores = np.empty((len(mixed), rates.shape[1], rates.shape[1])), np.empty(rates.shape, np.float32)
+    out = np.empty((len(mixed), rates.shape[1], rates.shape[1]))
+    scores = np.empty(rates.shape, np.float32)
     for sample in range(len(mixed)):
         count_scores(high[sample], low[sample], mixed[sample], rates, scores)
         out[sample] = scores.T @ scores

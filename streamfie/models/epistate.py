@@ -34,7 +34,8 @@ class Epistate(Model):
         lambdas = pooled_where_missing(states.lambdas[rows])
         self.used = (rows >= 0) & ~np.isnan(lambdas[:, 0])
         self.weights = padded(np.stack([lambdas, 1 - lambdas], axis=1))
-        self.first_cpg, self.n_cpgs = states.offsets[rows], states.n_cpgs[rows] * self.used
+        self.first_cpg = states.offsets[rows]
+        self.n_cpgs = states.n_cpgs[rows] * self.used
         self.thetas = np.clip(np.column_stack([states.high, states.low]), EDGE, 1 - EDGE)
         self.sites = states.sites
         self.own_starts = regions.measured_in(coordinates).own_starts(self.used)
@@ -46,7 +47,8 @@ class Epistate(Model):
             # Published thetas have no positions: they can be laid only where every CpG is known.
             known = known.take(known.lengths == self.n_cpgs[known.groups])
         lengths = self.n_cpgs[known.groups]
-        cpgs, regions = spans(self.first_cpg[known.groups], lengths), np.repeat(known.groups, lengths)
+        cpgs = spans(self.first_cpg[known.groups], lengths)
+        regions = np.repeat(known.groups, lengths)
         sites = known.sites if self.sites is None else self.sites[cpgs]
         kept = (sites >= self.own_starts[regions]) & ~np.isnan(self.thetas[cpgs]).any(axis=1)
         loci = Loci(

@@ -58,7 +58,8 @@ class StateModel(Model):
         log_scales = merged.log_scales.copy()
         scratch = np.empty((2, width))
         state_likelihoods(located, merged.rows, merged.chances, self.tables, scratch, likelihoods, log_scales)
-        regions, rows = located.regions[merged.rows], located.rows[merged.rows]
+        regions = located.regions[merged.rows]
+        rows = located.rows[merged.rows]
         return Patterns(likelihoods, merged.counts, regions, rows, float(merged.counts @ log_scales))
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:

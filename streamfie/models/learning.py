@@ -34,7 +34,8 @@ class Prior:
         return binomial_logs(self.methylated.reshape(-1), self.unmethylated.reshape(-1), rates.reshape(-1))
 
     def first_rates(self, restart: int) -> np.ndarray:
-        rates, known = self.rates.copy(), self.rates.shape[1] - self.unknowns
+        rates = self.rates.copy()
+        known = self.rates.shape[1] - self.unknowns
         if self.unknowns:
             noise = np.random.default_rng([*self.seed, restart]).uniform(
                 0.05, 0.95, (len(rates), self.unknowns)
@@ -84,12 +85,14 @@ class LearningModel(Model):
         self.used = np.diff(self.loci.offsets) > 0
         free = (f"unknown{n}" for n in range(1, 1000) if f"unknown{n}" not in atlas.cell_types)
         self.cell_types = (*atlas.cell_types, *(next(free) for _ in range(options.unknowns)))
-        self.unknowns, self.seed, self.is_joint = options.unknowns, options.seed, options.is_joint
-        methylated, depth = counts.methylated, counts.depth
+        self.unknowns = options.unknowns
+        self.seed = options.seed
+        self.is_joint = options.is_joint
+        methylated = counts.methylated
+        depth = counts.depth
         if options.unknowns:
-            methylated, depth = (
-                np.pad(values, ((0, 0), (0, options.unknowns))) for values in (methylated, depth)
-            )
+            methylated = np.pad(methylated, ((0, 0), (0, options.unknowns)))
+            depth = np.pad(depth, ((0, 0), (0, options.unknowns)))
         self.methylated, depth, self.rates = with_prior(methylated, depth, options.atlas_prior)
         self.unmethylated = np.subtract(depth, self.methylated, out=depth)
 
@@ -109,7 +112,8 @@ class LearningModel(Model):
 
         A lone sample moves no rate where it has no calls. A joint fit keeps all, for the atlas that it writes.
         """
-        own, kept = self.sites_of(first_region, stop_region), is_seen | self.is_joint
+        own = self.sites_of(first_region, stop_region)
+        kept = is_seen | self.is_joint
         prior = Prior(
             methylated=self.methylated[own][kept],
             unmethylated=self.unmethylated[own][kept],

@@ -53,7 +53,8 @@ def place_counts(atlas: Atlas, regions: Regions, coordinates: str) -> tuple[Loci
 
 def require_coordinates(atlas: Atlas, coordinates: str) -> None:
     if atlas.coordinates != coordinates:
-        ours, theirs = (name.replace("cpg_", "CpG ") for name in (coordinates, atlas.coordinates))
+        ours = coordinates.replace("cpg_", "CpG ")
+        theirs = atlas.coordinates.replace("cpg_", "CpG ")
         raise InputError(
             f"the sample's sites are {ours} and the atlas's are {theirs}. Ingest pat and beta files with "
             "--cpgs, or move the atlas with `streamfie atlas convert`."
@@ -68,6 +69,7 @@ def with_prior(
     total = depth.sum(axis=1, keepdims=True)
     half = np.where((weight > 0) | (total == 0), 0.5, 0)
     pooled = (methylated.sum(axis=1, keepdims=True) + half) / (total + 2 * half)
-    methylated, depth = methylated + weight * pooled, depth + weight
+    methylated = methylated + weight * pooled
+    depth = depth + weight
     rates = np.divide(methylated, depth, out=np.repeat(pooled, depth.shape[1], axis=1), where=depth > 0)
     return methylated, depth, np.clip(rates, EDGE, 1 - EDGE, out=rates)

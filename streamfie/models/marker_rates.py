@@ -33,7 +33,8 @@ VARIANCE_FLOOR = 0.05
 # absent ones, so it costs twice what that saves.
 COST_OF_TYPICAL = 0.0015
 # The weight of Σα = 1, and the ridge that splits a share between identical types, against the curvature.
-SUM_WEIGHT, RIDGE = 1e3, 1e-6
+SUM_WEIGHT = 1e3
+RIDGE = 1e-6
 # So that a call has some variance wherever the atlas is all but certain.
 LEAST_CALL_VARIANCE = 1e-3
 

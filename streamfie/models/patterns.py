@@ -34,7 +34,8 @@ class Patterns(Block):
 
     def mixed(self, weights: np.ndarray, places: np.ndarray) -> "Patterns":
         """Take the columns as states, on which cell types put the weights (states, cell types) at each row's place."""
-        out, scales = np.empty((len(self.counts), weights.shape[2]), np.float32), np.empty(len(self.counts))
+        out = np.empty((len(self.counts), weights.shape[2]), np.float32)
+        scales = np.empty(len(self.counts))
         kernels.mix_states(self.likelihoods, places, weights, np.empty(out.shape[1]), out, scales)
         return Patterns(
             out, self.counts, self.regions, self.rows, self.log_scale + weighted_logs(self.counts, scales)
@@ -58,13 +59,16 @@ class Patterns(Block):
         return Influence(*sums)
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
-        n_types, (n_rows, width) = proportions.shape[1], self.likelihoods.shape
-        evidence, gradient = np.empty(n_rows), np.zeros(width)
+        n_types = proportions.shape[1]
+        n_rows, width = self.likelihoods.shape
+        evidence = np.empty(n_rows)
+        gradient = np.zeros(width)
         scores = np.empty((n_rows if curvature else 0, width), np.float32)
         shares = np.zeros(width)
         shares[:n_types] = proportions[0]
         kernels.e_step(self.likelihoods, self.counts, shares, evidence, gradient, scores)
-        gradient, total = gradient[:n_types], self.counts.sum(keepdims=True)
+        gradient = gradient[:n_types]
+        total = self.counts.sum(keepdims=True)
         second = (scores.T @ scores)[None, :n_types, :n_types].astype(np.float64) if curvature else None
         log_likelihood = self.log_scale + weighted_logs(self.counts, evidence)
         return Statistics(total, self.covered, total, np.array([log_likelihood]), gradient[None], second)

@@ -10,7 +10,8 @@ from streamfie.models.base import EDGE
 
 # The share of the calls' variance that lies between a marker's CpGs. Blocks that are methylated as a whole
 # have about 0.05, so a mean describes them. From 0.2, it hides what the single CpGs show.
-EVEN, UNEVEN = 0.1, 0.2
+EVEN = 0.1
+UNEVEN = 0.2
 # One or two markers can differ by chance, or by a variant.
 LEAST_MARKERS_APART = 3
 

@@ -29,7 +29,8 @@ class _Block(LearningBlock):
         return replace(stacked(each), log_prior=self.prior.log_likelihood(rates))
 
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        totals, scratch = np.zeros((2, *rates.shape)), np.empty(rates.shape[1])
+        totals = np.zeros((2, *rates.shape))
+        scratch = np.empty(rates.shape[1])
         for located, shares in zip(self.samples, proportions, strict=True):
             likelihoods = Patterns.independent(located, rates, np.float64).likelihoods
             add_expected_calls(located, likelihoods, shares, scratch, totals)

@@ -49,7 +49,8 @@ def newton_update(proportions: np.ndarray, statistics: Statistics, least_kept: f
     """
     assert statistics.curvature is not None
     weight = statistics.weight[:, None]
-    gradient, diagonal = statistics.gradient, np.arange(proportions.shape[1])
+    gradient = statistics.gradient
+    diagonal = np.arange(proportions.shape[1])
     curvature = statistics.curvature + (gradient[:, :, None] + (gradient - weight)[:, None, :])
     # The ridge splits a share evenly between identical cell types.
     curvature[:, diagonal, diagonal] += (
@@ -66,10 +67,13 @@ class Ascent:
     """The rounds of a fit whose likelihoods are fixed. No round lowers the objective."""
 
     def __init__(self, problem: Problem, start: Move, is_em: bool, tolerance: float) -> None:
-        self.problem, self.is_em, self.tolerance = problem, is_em, tolerance
+        self.problem = problem
+        self.is_em = is_em
+        self.tolerance = tolerance
         self.proportions = start.proportions
         self.statistics = problem.evaluate(replace(start, curvature=not is_em))
-        self.rounds, self.gain = 0, np.inf
+        self.rounds = 0
+        self.gain = np.inf
         problem.accept()
 
     @property
@@ -99,12 +103,14 @@ class Ascent:
         return newton_update(self.proportions, self.statistics, least_kept)
 
     def _try(self, move: Move, is_sure: bool = False) -> bool:
-        trial, present = self.problem.evaluate(move), self.statistics
+        trial = self.problem.evaluate(move)
+        present = self.statistics
         gain = trial.objective - present.objective
         if not is_sure and not gain >= -ROUNDING * (abs(present.objective) + trial.weight.sum()):
             return False
         self.problem.accept()
-        self.proportions, self.gain = move.proportions, gain
+        self.proportions = move.proportions
+        self.gain = gain
         self.statistics = trial if move.curvature else replace(trial, curvature=present.curvature)
         return True
 
@@ -121,7 +127,8 @@ class AlternatingAscent(Ascent):
         return super().converged and self.gain <= self.tolerance
 
     def _faster_moves(self) -> Iterator[Move]:
-        target, before = self._newton_target(), self.last_target
+        target = self._newton_target()
+        before = self.last_target
         self.last_target = target
         self.streak += 1
         if before is not None and self.rounds > 3:

@@ -15,7 +15,8 @@ from streamfie.models.loci import Located
 
 # The chance that a call is unmethylated. Reversing the states swaps the two kinds of call.
 STATES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
-HALF_METHYLATED, WHOLLY_UNMETHYLATED = 3, 6
+HALF_METHYLATED = 3
+WHOLLY_UNMETHYLATED = 6
 
 # Both tables come from scripts/learn_states.py.
 # The weights of fragments outside a marker's class; of those in it, in a type that has few; and in one that has many.

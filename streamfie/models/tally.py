@@ -79,8 +79,10 @@ def summarise(
     reads = [collapse(rows, regions) for rows in reads]
     tallied = _tally(reads, counts, first, stop)
     loci = Loci(offsets_of(np.pad(tallied.n_cpgs, (first, 0))), tallied.sites.astype(np.int32))
-    pooled, edges = loci.locate(collapse(Fragments.concat(reads), regions)), np.arange(first, stop + 1)
-    thetas, shares = np.empty((len(loci.sites), 2)), np.empty(stop - first)
+    pooled = loci.locate(collapse(Fragments.concat(reads), regions))
+    edges = np.arange(first, stop + 1)
+    thetas = np.empty((len(loci.sites), 2))
+    shares = np.empty(stop - first)
     first_rows = np.searchsorted(pooled.regions, edges)
     scratch = np.empty((2 * len(thetas), 2))
     epistates.fit_states(pooled, first_rows, loci.offsets[edges], scratch, thetas, shares)

@@ -17,7 +17,8 @@ U, X, M = range(3)
 
 def classes_of(methylated: np.ndarray, calls: np.ndarray, min_cpgs: int) -> np.ndarray:
     """U, X or M. The thresholds are UXM's own, rounded and compared as it does."""
-    low, high = np.float32(round(1 / min_cpgs, 3) + 0.001), np.float32(round(1 - 1 / min_cpgs, 3))
+    low = np.float32(round(1 / min_cpgs, 3) + 0.001)
+    high = np.float32(round(1 - 1 / min_cpgs, 3))
     share = methylated.astype(np.float32) / np.maximum(calls, 1).astype(np.float32)
     return np.where(share < low, U, np.where(share >= high, M, X))
 
@@ -52,7 +53,8 @@ class Uxm(Model):
         (rows,) = samples
         counts = class_counts(rows, first_region, stop_region, self.min_cpgs)
         seen = np.flatnonzero(self.used[first_region:stop_region] & counts.any(axis=1))
-        totals, regions = counts[seen].sum(axis=1), first_region + seen
+        totals = counts[seen].sum(axis=1)
+        regions = first_region + seen
         # Both sides are multiplied by the marker's fragments.
         design = self.fractions[regions] * totals[:, None]
         return NormalEquations.of(design, counts[seen, self.counted_class[regions]], totals.sum(), len(seen))

@@ -26,7 +26,8 @@ RIVAL_SHARE = 0.5
 # In real plasma, a fragment gives a marker about this many calls.
 CALLS_PER_FRAGMENT = 3
 # No donor is taken to give more than this variance to another type, or (the second) to all others together.
-MOST_LEAK, MOST_RELATIVE_VARIANCE = 0.25, 0.1
+MOST_LEAK = 0.25
+MOST_RELATIVE_VARIANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,8 @@ def intervals(
 
 
 def _sensitivity(optimum: Optimum, groups: np.ndarray) -> Sensitivity:
-    proportions, n_types = optimum.proportions, groups.shape[1]
+    proportions = optimum.proportions
+    n_types = groups.shape[1]
     estimates = groups @ optimum.shares
     identity = np.eye(len(proportions))
     # A share cannot be less certain than 0 to 1; this keeps twins' wide intervals finite.
@@ -185,7 +187,8 @@ def _donor_variance(
     shares: np.ndarray, groups: np.ndarray, leaks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The variance of what other types' donors add to each group; and of what it loses, over its share squared."""
-    leaks, others = np.minimum(leaks, MOST_LEAK), 1 - groups
+    leaks = np.minimum(leaks, MOST_LEAK)
+    others = 1 - groups
     inflow = ((others * shares**2) @ leaks * groups).sum(axis=1)
     members = groups * (shares + 1e-12)
     members /= members.sum(axis=1, keepdims=True)

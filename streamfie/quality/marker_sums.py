@@ -36,7 +36,8 @@ class MarkerSums:
             calls = (calls >= rule.min_cpgs).astype(np.int64)
             methylated = calls * np.where(rule.is_m_class[rows.groups], classes == M, classes != U)
         begins_region = np.diff(rows.groups, prepend=-1) > 0
-        regions, markers = rows.groups[begins_region], np.cumsum(begins_region) - 1
+        regions = rows.groups[begins_region]
+        markers = np.cumsum(begins_region) - 1
         sums = np.zeros((len(regions), 7))
         add_moments(markers, rows.counts, calls, methylated, sums)
         return MarkerSums(regions, np.bincount(markers, rows.counts), *sums.T)

@@ -132,7 +132,8 @@ def read_metadata(sheet: Sheet) -> dict[str, dict[str, str]]:
     kept = {column: cells for column, cells in columns.items() if column.lower() not in ("path", "snps")}
     metadata: dict[str, dict[str, str]] = {}
     for row, name in enumerate(names):
-        known, cells = metadata.get(name, {}), {column: own[row] for column, own in kept.items()}
+        known = metadata.get(name, {})
+        cells = {column: own[row] for column, own in kept.items()}
         if name and (fault := _disagreement(name, known, cells)):
             raise table.error(row, fault)
         metadata[name] = _joined(known, cells)

@@ -146,7 +146,8 @@ def _from_list(source: Source, windows: Regions, numbered: bool) -> CpGs:
         (row[1], row[2]) for row in layout.rows if len(row) > 2 and row[1].isdecimal() and row[2].isdecimal()
     ]
     is_dictionary = any(int(end) - int(start) not in (1, 2) for start, end in ends)
-    keys, indices = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    keys = [np.empty(0, np.int64)]
+    indices = [np.empty(0, np.int64)]
     extents: dict[str, tuple[int, int]] = {}  # each contig's indices; for a plain list, its ranks
     for table in tables.chunks(layout) if numbered else near_regions(source, layout, windows):
         names, codes = table.categories(0)
@@ -187,12 +188,14 @@ def _from_list(source: Source, windows: Regions, numbered: bool) -> CpGs:
 
 def _sorted(keys: list[np.ndarray], indices: list[np.ndarray]) -> CpGs:
     """Empties the lists as it goes, since a whole genome's are large."""
-    all_keys, all_indices = (np.concatenate([np.empty(0, np.int64), *parts]) for parts in (keys, indices))
+    all_keys = np.concatenate([np.empty(0, np.int64), *keys])
+    all_indices = np.concatenate([np.empty(0, np.int64), *indices])
     keys.clear()
     indices.clear()
     if len(all_indices):
         order = np.argsort(all_keys, kind="stable")
-        all_keys, all_indices = all_keys[order], all_indices[order]
+        all_keys = all_keys[order]
+        all_indices = all_indices[order]
     else:
         all_keys.sort(kind="stable")
     is_new = np.append(True, all_keys[1:] != all_keys[:-1])[: len(all_keys)]
@@ -255,7 +258,10 @@ def _from_fasta(path: str, windows: Regions, numbered: bool) -> CpGs:
                 f"{path}: no contig in common with the regions (it has {some(fasta.references)}; "
                 f"the regions have {some(windows.contigs)}). Use the regions' genome."
             )
-        keys, ranks, counts, lengths = [], [], {}, {}
+        keys = []
+        ranks = []
+        counts = {}
+        lengths = {}
         for name, contig, length in zip(fasta.references, numbers, fasta.lengths, strict=True):
             if contig >= 0:
                 lengths[contig] = length

@@ -78,10 +78,13 @@ def _inflated(path: str) -> bytes:
 
 
 def _parse(path: str, data: bytes) -> Index:
-    shift, levels, is_csi = WINDOW_SHIFT, LEVELS, data[:4] == b"CSI\1"
+    shift = WINDOW_SHIFT
+    levels = LEVELS
+    is_csi = data[:4] == b"CSI\1"
     if is_csi:
         shift, levels, size = struct.unpack_from("<3I", data, 4)
-        settings, at = data[16 : 16 + size], 20 + size
+        settings = data[16 : 16 + size]
+        at = 20 + size
         (n_contigs,) = struct.unpack_from("<I", data, at - 4)
     elif data[:4] in (b"TBI\1", b"BAI\1"):
         (n_contigs,) = struct.unpack_from("<I", data, 4)
@@ -94,7 +97,8 @@ def _parse(path: str, data: bytes) -> Index:
     words = np.frombuffer(data, np.uint32, (len(data) - at) // 4, at).copy()
     level_starts = (8 ** np.arange(levels + 2) - 1) // 7
     anchors = np.empty((len(words) // 4 + 1 if is_csi else 0, 2), np.int64)
-    contigs, at = {}, 0
+    contigs = {}
+    at = 0
     for number in range(n_contigs):
         at, n_anchors, begin, end = walk_bins(words, at, is_csi, level_starts[-1], anchors)
         if at < 0 or (not is_csi and (at >= len(words) or at + 1 + 2 * int(words[at]) > len(words))):

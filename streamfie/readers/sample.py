@@ -93,8 +93,12 @@ def _coordinates(sample: Sample, formats: list[Format], regions: Regions, option
 
 
 def _read(sources: list[Source], formats: list[Format], coordinates: str, memory: int) -> Reading:
-    regions, options, kind = sources[0].regions, sources[0].options, formats[0].kind
-    clipper, spool, total = Clipper(regions), Spool(len(regions), memory // COPIES_OF_A_BATCH), Account()
+    regions = sources[0].regions
+    options = sources[0].options
+    kind = formats[0].kind
+    clipper = Clipper(regions)
+    spool = Spool(len(regions), memory // COPIES_OF_A_BATCH)
+    total = Account()
     listed = cpgs.given(sources[0]) if kind != REGION_COUNTS else None
     broken = broken_sites(sources[0]) if options.snps and kind != REGION_COUNTS else None
     is_covered = np.zeros(len(regions), bool)
@@ -119,9 +123,8 @@ def _read(sources: list[Source], formats: list[Format], coordinates: str, memory
         raise _no_reads(sources, total, coordinates)
     if listed and not options.as_counts:
         spool.add(clipper.clip(_as_uncalled_rows(listed.keys))[0])
-    on_contig, covered = (
-        np.bincount(regions.contig, weights, len(regions.contigs)) for weights in (None, is_covered)
-    )
+    on_contig = np.bincount(regions.contig, None, len(regions.contigs))
+    covered = np.bincount(regions.contig, is_covered, len(regions.contigs))
     absent = {
         name: int(n)
         for name, n, seen in zip(regions.contigs, on_contig, covered, strict=True)

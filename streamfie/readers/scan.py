@@ -20,7 +20,8 @@ from streamfie.readers.index import Index, find_indexes, read_index
 from streamfie.readers.source import LookBackTooShort, Source
 
 MAX_RECORD_BYTES = 1 << 24
-MANY_CONTIGS, MAX_CONTIGS = 1000, 200_000
+MANY_CONTIGS = 1000
+MAX_CONTIGS = 200_000
 BATCH_BYTES = 1 << 21
 BATCH_RECORDS = 1 << 15
 # Below this size, reading everything is about as quick as seeking, and checks every block.
@@ -96,7 +97,9 @@ class Scan:
     max_record_bytes = MAX_RECORD_BYTES
 
     def __init__(self, source: Source, regions: Regions, layout: select.Extent) -> None:
-        self.source, self.path, self.regions = source, source.path, regions
+        self.source = source
+        self.path = source.path
+        self.regions = regions
         self.layout = layout._replace(look_back=source.look_back)
         self.spans = regions.merged(SLACK, SLACK)
         ends = np.stack([self.spans.start_keys(), pack(self.spans.contig, self.spans.end)])
@@ -104,10 +107,14 @@ class Scan:
         self.contigs = Contigs(regions)
         self.state = np.zeros(select.STATE_SIZE, np.int64)
         self.state[[select.STOP_CONTIG, BLOCK]] = -1
-        self.buffer, self.out = np.empty(4 * bgzf.MAX_BLOCK_BYTES, np.uint8), np.empty(BATCH_BYTES, np.uint8)
+        self.buffer = np.empty(4 * bgzf.MAX_BLOCK_BYTES, np.uint8)
+        self.out = np.empty(BATCH_BYTES, np.uint8)
         self.rows = np.empty((BATCH_RECORDS, 4), np.int64)
-        self.raw, self.raw_start, self.decompressor = np.frombuffer(b"", np.uint8), 0, Decompressor()
-        self.seeks, self.selected = False, 0
+        self.raw = np.frombuffer(b"", np.uint8)
+        self.raw_start = 0
+        self.decompressor = Decompressor()
+        self.seeks = False
+        self.selected = 0
         self.reader: ReadAhead | None = None
 
     def records(self) -> Iterator[Records]:
@@ -153,13 +160,19 @@ class Scan:
     def _visit(
         self, blocks: bgzf.Blocks, index: Index, visits: list[tuple[int, int, int]]
     ) -> Iterator[Records]:
-        self.seeks, state = True, self.state
+        self.seeks = True
+        state = self.state
         for contig, offset, stop_after in visits:
-            state[select.STOP_CONTIG], state[select.STOP_AFTER] = contig, stop_after
-            block, within, seen = offset >> 16, offset & 0xFFFF, state[select.SEEN]
+            state[select.STOP_CONTIG] = contig
+            state[select.STOP_AFTER] = stop_after
+            block = offset >> 16
+            within = offset & 0xFFFF
+            seen = state[select.SEEN]
             jumps = block > state[BLOCK]
             if jumps:
-                state[NEXT_BLOCK], state[AT], state[FILLED] = block, within, 0
+                state[NEXT_BLOCK] = block
+                state[AT] = within
+                state[FILLED] = 0
             elif block == state[BLOCK]:
                 state[AT] = max(state[AT], state[FILLED] - state[BLOCK_SIZE] + within)
             try:
@@ -186,7 +199,8 @@ class Scan:
             rising = np.minimum.accumulate(offsets[::-1])[::-1]
             # Reading on to a start that is close costs less than stopping and seeking.
             is_last = np.diff(rising >> 16, append=2**47) > NEARBY_BYTES
-            firsts, lasts = rising[np.append(True, is_last[:-1])[: len(rising)]], ends[is_last]
+            firsts = rising[np.append(True, is_last[:-1])[: len(rising)]]
+            lasts = ends[is_last]
             yield from (
                 (contig, offset, end) for offset, end in zip(firsts.tolist(), lasts.tolist(), strict=True)
             )
@@ -216,10 +230,10 @@ class Scan:
             size = min(2 * size, bgzf.STREAM_BYTES)
 
     def _load(self, blocks: bgzf.Blocks, offset: int, size: int) -> None:
-        self.raw, self.raw_start = (
-            np.frombuffer((self.reader or blocks.file).read_at(size, min(offset, blocks.data_end)), np.uint8),
-            offset,
+        self.raw = np.frombuffer(
+            (self.reader or blocks.file).read_at(size, min(offset, blocks.data_end)), np.uint8
         )
+        self.raw_start = offset
 
     def _pump(self) -> Generator[Records, None, int]:
         """Run the kernel until it needs more of the file, or the visit is over."""

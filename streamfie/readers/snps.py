@@ -53,11 +53,10 @@ def _bases(source: Source, path: str, common: set[int] | None) -> np.ndarray:
 
 
 def _bed_bases(source: Source, path: str) -> np.ndarray:
-    layout, near = (
-        replace(tables.sniff(path, 3, what="variants (VCF, or BED)"), is_ragged=True),
-        source.regions.merged(1, 1),
-    )
-    found, contigs = [np.empty(0, np.int64)], set()
+    layout = replace(tables.sniff(path, 3, what="variants (VCF, or BED)"), is_ragged=True)
+    near = source.regions.merged(1, 1)
+    found = [np.empty(0, np.int64)]
+    contigs = set()
     for table in tables.chunks(layout):
         variants, _ = region_tables.from_table(
             replace(table, layout=replace(layout, header=layout.header or ("",) * layout.width))
@@ -86,11 +85,9 @@ def _variant_bases(
     source: Source, records: Records, row: int, column: int | None, common: set[int]
 ) -> Iterator[int]:
     fields = records.record(row).decode().split("\t")
-    key, reference, alleles = (
-        (int(records.rows[row, 2]) << 32) + int(fields[1]) - 1,
-        fields[3],
-        fields[4].split(","),
-    )
+    key = (int(records.rows[row, 2]) << 32) + int(fields[1]) - 1
+    reference = fields[3]
+    alleles = fields[4].split(",")
     if column is not None:
         values = dict(zip(fields[8].split(":"), fields[column].split(":"), strict=False))
         carried = [

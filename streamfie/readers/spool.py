@@ -28,7 +28,8 @@ class _Run:
     def between(self, first_region: int, stop_region: int) -> Fragments:
         first, stop = self.first_rows[[first_region, stop_region]].tolist()
         offsets = self._slice(1, first, stop + 1)
-        sites, calls = (self._slice(array, offsets[0], offsets[-1]) for array in (2, 3))
+        sites = self._slice(2, offsets[0], offsets[-1])
+        calls = self._slice(3, offsets[0], offsets[-1])
         groups, counts, mates = (self._slice(array, first, stop) for array in (0, 4, 5))
         return Fragments(groups, offsets - offsets[0], sites, calls, counts, mates)
 
@@ -50,7 +51,8 @@ class Spool:
 
     def _spill(self) -> None:
         pieces = Fragments.concat(self.held)
-        self.held, self.held_bytes = [], 0
+        self.held = []
+        self.held_bytes = 0
         pieces = pieces.take(np.argsort(pieces.groups, kind="stable"))
         rows = np.bincount(pieces.groups, minlength=len(self.region_bytes))
         self.region_bytes += rows * (pieces.nbytes / max(len(pieces), 1))
@@ -64,7 +66,8 @@ class Spool:
     def batches(self) -> Iterator[Fragments]:
         """Runs of whole regions, in order; within a batch, rows come in any order."""
         if self.file is None:
-            held, self.held = Fragments.concat(self.held), []
+            held = Fragments.concat(self.held)
+            self.held = []
             yield held
             return
         self._spill()

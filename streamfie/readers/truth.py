@@ -15,11 +15,9 @@ def read_truth(path: str) -> dict[str, dict[str, float]]:
     layout = tables.sniff(
         path, 2, lambda row: "celltype" in map(tables.plain_name, row), "a table with a cell_type column"
     )
-    cell_type, sample, share = (
-        layout.column("celltype") or 0,
-        layout.column("sample"),
-        layout.column("proportion"),
-    )
+    cell_type = layout.column("celltype") or 0
+    sample = layout.column("sample")
+    share = layout.column("proportion")
     table = tables.read(replace(layout, text_columns=(cell_type,) if sample is None else (cell_type, sample)))
     if share is None:
         columns = [

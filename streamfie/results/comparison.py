@@ -84,14 +84,16 @@ def compare(column: str, values: Sequence[str], shares: np.ndarray, cell_types: 
     labels = np.array(labels_of(values))
     groups = {name: shares[labels == name] for name in sorted(set(labels.tolist()) - {""})}
     p_values, effects, test = _rank_test(list(groups.values()))
-    q_values, differences = stats.false_discovery_control(p_values), []
+    q_values = stats.false_discovery_control(p_values)
+    differences = []
     ranks = stats.rankdata(shares[labels != ""], axis=0)
     mean_ranks: Mapping[str, np.ndarray] = {
         name: ranks[labels[labels != ""] == name].mean(axis=0) for name in groups
     }
     for i, cell_type in enumerate(cell_types):
         lowest, *_, highest = sorted(groups, key=lambda name: mean_ranks[name][i])
-        high, low = groups[highest][:, i], groups[lowest][:, i]
+        high = groups[highest][:, i]
+        low = groups[lowest][:, i]
         sizes = (
             np.median(high),
             np.median(low),
@@ -113,7 +115,8 @@ def compare(column: str, values: Sequence[str], shares: np.ndarray, cell_types: 
 
 def _rank_test(groups: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, str]:
     everyone = np.concatenate(groups)
-    p_values, effects = np.ones(everyone.shape[1]), np.zeros(everyone.shape[1])
+    p_values = np.ones(everyone.shape[1])
+    effects = np.zeros(everyone.shape[1])
     for i in np.flatnonzero(np.ptp(everyone, axis=0)):
         own = [group[:, i] for group in groups]
         if len(groups) == 2:

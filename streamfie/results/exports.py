@@ -15,7 +15,8 @@ def long_parquet(results: Results) -> bytes:
 
 
 def wide_table(results: Results) -> bytes:
-    fitted, cell_types = results.fitted, results.run.cell_types
+    fitted = results.fitted
+    cell_types = results.run.cell_types
     metadata = metadata_columns(
         results.run.metadata, [estimate.sample for estimate in fitted], ["sample", *cell_types]
     )

@@ -25,8 +25,11 @@ from streamfie.results.tables import (
     read_results,
 )
 
-RUN, REPORT = "run.json", "report.json"
-WIDE, PARQUET, MULTIQC = "proportions_wide.tsv", "proportions.parquet", "streamfie_mqc.json"
+RUN = "run.json"
+REPORT = "report.json"
+WIDE = "proportions_wide.tsv"
+PARQUET = "proportions.parquet"
+MULTIQC = "streamfie_mqc.json"
 REPORT_FILE = re.compile(
     r"report\.(html|json)|comparison\.tsv|figure_(composition|depth|estimates|unknowns|groups\d+)\.(svg|pdf)"
 )

@@ -38,7 +38,8 @@ def reasons_to_fit(
     """Why each sample that needs a fit does. `inputs` and `samples` hold fingerprints."""
     if previous is None:
         return dict.fromkeys(samples, "new")
-    known, run = {estimate.sample: estimate for estimate in previous.estimates}, previous.run
+    known = {estimate.sample: estimate for estimate in previous.estimates}
+    run = previous.run
     changed = [
         name.removesuffix("_fingerprint")
         for name, value in inputs.items()

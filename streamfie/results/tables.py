@@ -121,7 +121,8 @@ def read_results(folder: files.PathLike) -> Results:
     """Load the results that `fit` wrote."""
     folder = files.absolute(folder)
     results = parse_results(read_together(folder, [*TABLES, "run.json"]), folder)
-    atlas, parameters = files.join(folder, FITTED_ATLAS), results.run.parameters
+    atlas = files.join(folder, FITTED_ATLAS)
+    parameters = results.run.parameters
     if (parameters["joint"] or parameters["unknowns"]) and files.exists(atlas):
         return replace(results, fitted_atlas=read_atlas(atlas))
     return results

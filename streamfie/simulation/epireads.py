@@ -32,7 +32,8 @@ def _lines(
         rows = reads.fragments
         if not len(rows):
             continue
-        offsets, sites = rows.offsets.astype(np.int32), pa.array(rows.sites).cast(pa.string())
+        offsets = rows.offsets.astype(np.int32)
+        sites = pa.array(rows.sites).cast(pa.string())
         numbers = pa.array(np.arange(written, written + len(rows))).cast(pa.string())
         lines = pc.binary_join_element_wise(
             pa.array(contigs).take(rows.groups),

@@ -44,7 +44,8 @@ class Pools:
 
     def draw(self, wanted: np.ndarray, random: np.random.Generator) -> Reads:
         """So many fragments of each type. None is drawn twice unless its pool runs out."""
-        parts, origins = [], []
+        parts = []
+        origins = []
         for origin, (rows, size) in enumerate(zip(self.fragments.values(), wanted.tolist(), strict=True)):
             copies = np.repeat(np.arange(len(rows)), rows.counts.astype(np.int64))
             rounds, rest = divmod(size, len(copies))
@@ -58,7 +59,8 @@ class Pools:
 
 def labelled_pools(path: str, regions: Regions, options: ReadOptions) -> Pools:
     """From merged epireads whose column 11 is the origin. Nothing but mixing reads that column."""
-    head, labels = Head(path), ReadNames(column=10)
+    head = Head(path)
+    labels = ReadNames(column=10)
     entry = recognise(head, options.format)
     if not entry.name.startswith("old_epiread") or len(head.rows[0]) < 11:
         raise InputError(
@@ -99,11 +101,14 @@ def write_mixtures(
     random: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """Returns the shares that were drawn."""
-    sizes, truth, repeats = pools.sizes(), {}, 0
+    sizes = pools.sizes()
+    truth = {}
+    repeats = 0
     for name, shares in track(wanted.items(), len(wanted), "Mixing"):
         most = (sizes[shares > 0] / shares[shares > 0]).min()
         total = depth * sizes.sum() / pools.depths.sum() if depth else most
-        counts, repeats = np.floor(shares * total + 1e-6).astype(np.int64), repeats + (total > most)
+        counts = np.floor(shares * total + 1e-6).astype(np.int64)
+        repeats = repeats + (total > most)
         if not counts.any():
             raise InputError(f"{name} would hold no fragment. Raise --depth.")
         path = files.join(scratch, reads_name(name))

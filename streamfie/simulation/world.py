@@ -37,7 +37,8 @@ class World:
     def __init__(self, options: SimulationOptions) -> None:
         self.options = options
         random = np.random.default_rng([options.seed, 0])
-        n_markers, n_types = options.markers, options.cell_types
+        n_markers = options.markers
+        n_types = options.cell_types
         self.cell_types = tuple(f"type{number + 1:0{len(str(n_types))}}" for number in range(n_types))
         self.markers, marker_keys = self._lay_markers(random)
         self.lengths = (
@@ -54,7 +55,8 @@ class World:
         # The last row of `lambdas` is the background's.
         marker = np.searchsorted(self.markers.start_keys(), self.keys, side="right") - 1
         self.marker_of_cpg = np.where(self.markers.covers(self.keys), marker, n_markers)
-        self.high, self.low = random.beta(40, 2.5, len(self.keys)), random.beta(2, 16, len(self.keys))
+        self.high = random.beta(40, 2.5, len(self.keys))
+        self.low = random.beta(2, 16, len(self.keys))
         self.targets = random.permutation(np.arange(n_markers) % n_types)
         self.lambdas = 1 - random.beta(0.5, 14, (n_markers + 1, n_types))
         self.lambdas[np.arange(n_markers), self.targets] = random.beta(2, 10, n_markers)
@@ -90,7 +92,8 @@ class World:
 
     def atlas(self) -> Atlas:
         """Per-CpG counts, exact or sampled at `atlas_depth`, without the missing cell type."""
-        options, random = self.options, np.random.default_rng([self.options.seed, 1])
+        options = self.options
+        random = np.random.default_rng([self.options.seed, 1])
         known = len(self.cell_types) - (options.missing_share > 0)
         rates = self.rates(self.lambdas)[:, :known]
         depth = (
@@ -112,7 +115,8 @@ class World:
 
     def reads(self, proportions: np.ndarray, random: np.random.Generator) -> Iterator[Reads]:
         """One donor's sample, in bounded batches that are sorted from one to the next."""
-        options, lambdas = self.options, self.donor(random)
+        options = self.options
+        lambdas = self.donor(random)
         length = options.fragment_length
         windows = (
             self.markers.merged(options.spacing * 2, options.spacing)
@@ -132,7 +136,8 @@ class World:
             lengths = np.clip(random.normal(length, length / 6, len(starts)), 2, 2 * length).astype(np.int64)
             first_cpg, stop_cpg = np.searchsorted(self.keys, [starts, starts + lengths])
             kept = stop_cpg > first_cpg if options.genome_wide else in_marker[stop_cpg] > in_marker[first_cpg]
-            first_cpg, stop_cpg = first_cpg[kept], stop_cpg[kept]
+            first_cpg = first_cpg[kept]
+            stop_cpg = stop_cpg[kept]
             yield self._call(first_cpg, stop_cpg - first_cpg, proportions, lambdas, random)
 
     def _call(
@@ -143,9 +148,11 @@ class World:
         lambdas: np.ndarray,
         random: np.random.Generator,
     ) -> Reads:
-        options, cpgs = self.options, spans(first_cpg, n_cpgs)
+        options = self.options
+        cpgs = spans(first_cpg, n_cpgs)
         origins = random.choice(len(proportions), len(first_cpg), p=proportions)
-        row, marker = np.repeat(np.arange(len(first_cpg)), n_cpgs), self.marker_of_cpg[cpgs]
+        row = np.repeat(np.arange(len(first_cpg)), n_cpgs)
+        marker = self.marker_of_cpg[cpgs]
         # A fragment has one draw for each marker that it crosses.
         run = np.cumsum((np.diff(row, prepend=-1) != 0) | (np.diff(marker, prepend=-1) != 0)) - 1
         shared, own, follows, outcome, lost = random.random((5, len(cpgs)), np.float32)

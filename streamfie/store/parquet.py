@@ -60,7 +60,10 @@ def write_sample(
     path: str, sample: str, batches: Iterable[Fragments], receipt: Callable[..., Receipt]
 ) -> Receipt:
     """Write collapsed batches. `receipt` is called with the totals, and may raise to leave the old file be."""
-    row_groups, checksums, fragments, covered = [], [], 0.0, 0
+    row_groups = []
+    checksums = []
+    fragments = 0.0
+    covered = 0
     with (
         files.replacing(path) as partial,
         pq.ParquetWriter(

@@ -17,9 +17,14 @@ from streamfie.errors import InputError
 from streamfie.io import files, tables
 from streamfie.io.region_tables import from_table
 
-REGIONS, COUNTS, LAMBDAS, THETAS = "markers.bed", "counts.tsv", "lambdas.tsv", "thetas.tsv"
-PERCENT_U, UXM_DEPTHS = "percent_u.tsv", "uxm_depths.tsv"
-STATES, DONORS = "states.tsv", "donors.tsv"
+REGIONS = "markers.bed"
+COUNTS = "counts.tsv"
+LAMBDAS = "lambdas.tsv"
+THETAS = "thetas.tsv"
+PERCENT_U = "percent_u.tsv"
+UXM_DEPTHS = "uxm_depths.tsv"
+STATES = "states.tsv"
+DONORS = "donors.tsv"
 BLOCK_HEADER = ("chr", "start", "end", "startCpG", "endCpG")
 
 

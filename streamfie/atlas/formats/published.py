@@ -111,7 +111,8 @@ def _least_cpgs(path: str) -> int:
 
 def _percent_u(layout: Layout) -> Atlas:
     names, _, markers, _, fractions = _fractions(layout, list(range(6, layout.width)))
-    name, known = os.path.basename(layout.path).lower(), fractions[~np.isnan(fractions)]
+    name = os.path.basename(layout.path).lower()
+    known = fractions[~np.isnan(fractions)]
     is_doubtful = len(known) and known.mean() > MOST_MEAN_U_FRACTION and not _U_TABLE_NAME.search(name)
     if is_doubtful or "lambda" in name:
         raise InputError(

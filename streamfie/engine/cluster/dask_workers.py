@@ -53,7 +53,8 @@ class _Task:
     """Hides arguments from Dask, which would otherwise search them for keys of its own."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.version = function, __version__
+        self.function = function
+        self.version = __version__
         self.__name__ = getattr(function, "__name__", "streamfie")
 
     def __call__(self, *arguments: Any) -> Any:

@@ -12,7 +12,8 @@ from streamfie.errors import ClusterError, TaskKillsWorkersError
 Value = TypeVar("Value")
 POLL_SECONDS = 0.25
 # Workers report every half second, or every five in a large cluster. A scheduler answers at once.
-LEAST_SILENCE, MANY_WORKERS = 3.0, 50
+LEAST_SILENCE = 3.0
+MANY_WORKERS = 50
 # The libraries alone take this much, and Dask pauses a worker at 80% of its limit.
 LEAST_WORKER_BYTES = 320_000_000
 SCHEDULER_GONE = "The Dask scheduler went away, or does not answer. Start it, and run the command again."
@@ -49,7 +50,9 @@ def in_background(call: Callable[[], Value]) -> "futures.Future[Value]":
 class Health:
     def __init__(self, client: Any, patience: float, prefix: str) -> None:
         """prefix: of the keys of this run's tasks."""
-        self.client, self.patience, self.prefix = client, patience, prefix
+        self.client = client
+        self.patience = patience
+        self.prefix = prefix
         self.workers: list[WorkerState] = []
         self.faults: dict[str, str] = {}  # by address
         self.shunned: set[str] = set()
@@ -93,12 +96,14 @@ class Health:
             raise TaskKillsWorkersError("workers keep dying, and finish no task. Give them more memory.")
 
     def _look(self) -> None:
-        prefix, least_silence = self.prefix, LEAST_SILENCE
+        prefix = self.prefix
+        least_silence = LEAST_SILENCE
 
         def states(dask_scheduler: Any) -> list[tuple[Any, ...]]:  # local, so that it is sent whole
             found = []
             for address, worker in dask_scheduler.workers.items():
-                is_paused, silence = worker.status.name == "paused", time.time() - worker.last_seen
+                is_paused = worker.status.name == "paused"
+                silence = time.time() - worker.last_seen
                 tasks = (*worker.processing, *worker.has_what) if is_paused or silence > least_silence else ()
                 holds_our_work = any(str(task.key).startswith(prefix) for task in tasks)
                 found.append(

@@ -64,7 +64,8 @@ class Threads(Workers):
 
     def __init__(self, memory: int, pool: futures.ThreadPoolExecutor, count: int) -> None:
         super().__init__(memory)
-        self.pool, self.count = pool, count
+        self.pool = pool
+        self.count = count
 
     def start(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Handle]:
         return list((self.pool.map if len(arguments[0]) > 1 else map)(function, *arguments))

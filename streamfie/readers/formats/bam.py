@@ -33,9 +33,11 @@ BUILDS = {
 _MM_TAG = re.compile(rb"M[Mm]Z[ACGTUN][+-]")
 _XM_TAG = re.compile(rb"XMZ[.zZxXhHuU]{5}")
 # Of the Cs and Ts outside CpGs, bisulfite leaves a few percent as C; unconverted DNA has about 40.
-MOST_UNCONVERTED, LEAST_FOR_TAPS = 0.28, 0.1
+MOST_UNCONVERTED = 0.28
+LEAST_FOR_TAPS = 0.1
 LEAST_INTACT = 0.6
-LEAST_BASES, LEAST_CPGS = 500, 30
+LEAST_BASES = 500
+LEAST_CPGS = 30
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ def read_header(path: str) -> Header:
                 data.extend(piece)
             return struct.unpack_from("<I", data, at)[0]
 
-        at, names, lengths = 12 + number(4), [], []
+        at = 12 + number(4)
+        names = []
+        lengths = []
         for _ in range(number(at - 4)):
             end = at + 4 + number(at)
             lengths.append(number(end))
@@ -75,7 +79,8 @@ class _Scan(Scan):
 
     def __init__(self, source: Source, header: Header) -> None:
         super().__init__(source, source.regions, select.Extent(select.BAM))
-        self.header, self.numbers = header, self.contigs.add(header.names)
+        self.header = header
+        self.numbers = self.contigs.add(header.names)
         self.contigs.lookup = np.array([self.numbers, self.numbers], np.int64)  # by the header's order
 
     def _heading(self) -> tuple[int, int]:
@@ -189,11 +194,14 @@ def _check_evidence(source: Source, tally: np.ndarray) -> None:
 
 
 def _read_bam(source: Source, decoded: str | None = None) -> Iterator[Fragments]:
-    header, listed = read_header(decoded or source.path), cpgs.given(source)
+    header = read_header(decoded or source.path)
+    listed = cpgs.given(source)
     _check_header(source, header, listed)
     scan = _Scan(replace(source, head=Head(decoded), account=Account()) if decoded else source, header)
     keys = listed.keys if listed else np.empty(0, np.int64)
-    settings, tally, tags = None, np.zeros(6, np.int64), np.zeros((len(bam_record.TAGS), 2), np.int64)
+    settings = None
+    tally = np.zeros(6, np.int64)
+    tags = np.zeros((len(bam_record.TAGS), 2), np.int64)
     for records in scan.records():
         settings = settings or _settings(source, records, listed is not None)
         longest = int((records.rows[:, 1] - records.rows[:, 0]).max())

@@ -58,11 +58,9 @@ def _cytosine_report(table: Table) -> Rows:
 
 
 def _percent_and_counts(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
-    percent, methylated, unmethylated = (
-        table.numbers(column, most=100),
-        _count(table, column + 1),
-        _count(table, column + 2),
-    )
+    percent = table.numbers(column, most=100)
+    methylated = _count(table, column + 1)
+    unmethylated = _count(table, column + 2)
     depth = methylated + unmethylated
     table.require(
         ~(abs(percent * depth - 100 * methylated) > 1.01 * depth),
@@ -130,7 +128,9 @@ def _bedmethyl(table: Table) -> Rows:
     position = _widths(table, (1, 2))[0] - _is_reverse(table, 5)
     if table.layout.width < 13:  # ENCODE's form ends with depth and percent
         return Rows(position, *_fraction_and_depth(table, 10, 9, most=100), may_be_other=True)
-    depth, modified, canonical = _count(table, 9), _count(table, 11), _count(table, 12)
+    depth = _count(table, 9)
+    modified = _count(table, 11)
+    canonical = _count(table, 12)
     table.require(
         modified + canonical <= depth,
         lambda row: (
@@ -178,13 +178,15 @@ def _row_kind(row: list[str], path: str) -> str:
 def _read(source: Source, decode: Callable[[Table], Rows]) -> Iterator[Fragments]:
     contigs: dict[str, None] = {}
     held: list[tuple[np.ndarray, ...]] = []
-    near, rows = source.regions.merged(1, 1), None
+    near = source.regions.merged(1, 1)
+    rows = None
     for table in cpgs.near_regions(source, _layout(source.head), source.regions):
         # The checks need enough rows to judge by, so the last few join those before them.
         if rows and sum(len(keys) for keys, _, _ in held[:-1]) > ROWS_PER_BATCH < len(held[-1][0]):
             yield _fragments(source, held[:-1], rows)
             held = held[-1:]
-        rows, (names, codes) = decode(table), table.categories(0)
+        rows = decode(table)
+        names, codes = table.categories(0)
         contigs |= dict.fromkeys(names)
         keys = pack(source.regions.contig_ids(names)[codes], rows.position)
         is_near = near.covers(keys)
@@ -210,7 +212,8 @@ def _on_cpgs(
     source: Source, keys: np.ndarray, reads: float, may_be_g: bool, may_be_other: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The keys moved to their CpG's C, and which of them are CpGs at all."""
-    distinct, listed = np.unique(keys), cpgs.given(source)
+    distinct = np.unique(keys)
+    listed = cpgs.given(source)
     has_neighbours = cpgs.are_adjacent(distinct)
     if listed is None:
         shows_one_strand = reads >= READS_TO_SHOW_ONE_STRAND + len(distinct) and (np.diff(distinct) > 1).all()

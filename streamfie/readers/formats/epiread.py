@@ -45,7 +45,8 @@ def _read(source: Source, is_merged: bool, is_listed: bool) -> Iterator[Fragment
     if not is_listed:
         keys = cpgs.required(source, "its rows give only their first CpG", flank=source.look_back).keys
     layout = select.Extent(select.INTERVAL, 1, 2) if is_merged else select.Extent(select.SITES, 4, 4)
-    first_sites, off_list = [], 0
+    first_sites = []
+    off_list = 0
     for records in Scan(source, source.regions, layout).records():
         settings = (is_merged, is_listed, keys)
         fragments, drop_reasons = parse(

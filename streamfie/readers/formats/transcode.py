@@ -54,7 +54,8 @@ def _opened(
 
     pysam.set_verbosity(0)
     # htslib would fetch a remote index into the working folder, and reuse it for any file of that name.
-    path, index = files.local_copy(source.path, scratch), index and files.local_copy(index, scratch)
+    path = files.local_copy(source.path, scratch)
+    index = index and files.local_copy(index, scratch)
     try:
         with pysam.AlignmentFile(
             path, reference_filename=fasta, index_filename=index, check_sq=False
@@ -70,7 +71,8 @@ def _opened(
 def _near_regions(file: "pysam.AlignmentFile", source: Source) -> Iterator["pysam.AlignedSegment"]:
     spans = source.regions.merged(SLACK, SLACK)
     for name, number in zip(file.references, spans.contig_ids(file.references), strict=True):
-        own, done = spans.take(spans.contig == number), 0
+        own = spans.take(spans.contig == number)
+        done = 0
         for start, end in zip(own.start.tolist(), own.end.tolist(), strict=True):
             # A read that starts before the last span's end came with that span.
             yield from (read for read in file.fetch(name, start, end) if read.reference_start >= done)
@@ -80,12 +82,14 @@ def _near_regions(file: "pysam.AlignmentFile", source: Source) -> Iterator["pysa
 def to_bam(source: Source, path: str, scratch: str) -> None:
     import pysam
 
-    fasta, index = source.options.fasta, None
+    fasta = source.options.fasta
+    index = None
     if _is_cram(source):
         if not fasta:
             raise InputError(f"{source.path}: a CRAM file needs its reference. Give --fasta.")
         with cpgs.open_fasta(fasta, scratch) as reference:
-            fasta, index = os.fsdecode(reference.filename), _sound_index(source)
+            fasta = os.fsdecode(reference.filename)
+            index = _sound_index(source)
     if not index:
         source.account.note("no index, so the whole file was scanned")
     with (
@@ -94,7 +98,8 @@ def to_bam(source: Source, path: str, scratch: str) -> None:
     ):
         numbers = source.regions.contig_ids(file.references)
         spans = source.regions.merged(SLACK, SLACK)
-        starts, ends = spans.start_keys(), spans.furthest_ends()
+        starts = spans.start_keys()
+        ends = spans.furthest_ends()
         for read in _near_regions(file, source) if index else file.fetch(until_eof=True):
             if index or read.reference_id < 0:
                 out.write(read)

@@ -54,7 +54,8 @@ class _Numbering:
 
     def check(self, path: str, contigs: Contigs) -> None:
         """One numbering never gives an index to two contigs."""
-        regions, ranges = self.regions, self.dictionary.index_ranges if self.dictionary else {}
+        regions = self.regions
+        ranges = self.dictionary.index_ranges if self.dictionary else {}
         holds = regions.end > regions.start
         for name, number in contigs.numbers.items():
             low, high = contigs.extents[number]
@@ -93,12 +94,14 @@ def _read_pat(source: Source) -> Iterator[Fragments]:
 
 
 def _read_beta(source: Source, dtype: str) -> Iterator[Fragments]:
-    numbering, pair_bytes = _Numbering.of(source), 2 * np.dtype(dtype).itemsize
+    numbering = _Numbering.of(source)
+    pair_bytes = 2 * np.dtype(dtype).itemsize
     wanted = numbering.regions.take(numbering.regions.end > np.maximum(numbering.regions.start, 1)).merged()
     first = np.maximum(wanted.start, 1)
     held: list[tuple[np.ndarray, ...]] = []
     with files.open_input(source.path) as file:
-        n_cpgs, total = file.size() / pair_bytes, numbering.dictionary.total if numbering.dictionary else 0
+        n_cpgs = file.size() / pair_bytes
+        total = numbering.dictionary.total if numbering.dictionary else 0
         if n_cpgs % 1 or n_cpgs < wanted.end.max() - 1 or total not in (0, n_cpgs):
             expected = (
                 f"the CpG list has {total:,}"

@@ -18,7 +18,9 @@ from streamfie.results.report.figures import styled
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Patterns multiply them.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999999")
 PATTERNS = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
-MOST_BARS, MOST_PANELS, MOST_LABELS = 30, 12, 80
+MOST_BARS = 30
+MOST_PANELS = 12
+MOST_LABELS = 80
 WIDTH = 10
 
 
@@ -57,9 +59,11 @@ def composition(samples: Sequence[str], shares: np.ndarray, cell_types: Sequence
 def _stacked_bars(samples: Sequence[str], shares: np.ndarray, cell_types: Sequence[str]) -> Figure:
     order = [int(t) for t in np.argsort(-shares.mean(axis=0), kind="stable") if shares[:, t].max() > 0]
     figure = Figure((WIDTH, 0.9 + 0.32 * len(samples) + 0.24 * -(-len(order) // 5)))
-    axes, left = figure.subplots(), np.zeros(len(samples))
+    axes = figure.subplots()
+    left = np.zeros(len(samples))
     for cell_type in order:
-        widths, name = shares[:, cell_type], cell_types[cell_type]
+        widths = shares[:, cell_type]
+        name = cell_types[cell_type]
         axes.barh(range(len(samples)), widths, 0.82, left, linewidth=0.6, **_fill(cell_type))  # type: ignore[arg-type]
         for row in np.flatnonzero(widths > 0.02 + 0.0085 * len(name)).tolist():
             box = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}
@@ -83,8 +87,10 @@ def _stacked_bars(samples: Sequence[str], shares: np.ndarray, cell_types: Sequen
 @styled
 def _heat_map(samples: Sequence[str], shares: np.ndarray, cell_types: Sequence[str]) -> Figure:
     figure = Figure((WIDTH, 1.6 + 0.17 * len(cell_types)))
-    axes, roots = figure.subplots(), np.sqrt(np.maximum(shares, 0))
-    columns, rows = _leaves(roots), _leaves(roots.T)
+    axes = figure.subplots()
+    roots = np.sqrt(np.maximum(shares, 0))
+    columns = _leaves(roots)
+    rows = _leaves(roots.T)
     scale = PowerNorm(0.5, 0, shares.max())
     image = axes.imshow(
         roots[columns][:, rows].T ** 2, aspect="auto", cmap="cividis", norm=scale, interpolation="none"
@@ -135,10 +141,8 @@ def estimates_with_intervals(estimates: Sequence[Estimate], cell_types: Sequence
     columns = min(len(estimates), 4)
     rows = -(-len(estimates) // columns)
     figure = Figure((WIDTH, rows * (0.8 + 0.17 * len(cell_types))))
-    panels, places = (
-        figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).reshape(-1),
-        range(len(cell_types)),
-    )
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).reshape(-1)
+    places = range(len(cell_types))
     for axes, estimate in zip(panels, estimates, strict=False):
         axes.hlines(places, estimate.ci_low, estimate.ci_high, color="#222222", linewidth=1)
         axes.scatter(estimate.proportion, places, s=22, color=[colour(place) for place in places], zorder=3)
@@ -152,11 +156,13 @@ def estimates_with_intervals(estimates: Sequence[Estimate], cell_types: Sequence
 
 @styled
 def box_plots(comparison: Comparison, cell_types: Sequence[str]) -> Figure:
-    shown, names = comparison.differences[:MOST_PANELS], list(comparison.groups)
+    shown = comparison.differences[:MOST_PANELS]
+    names = list(comparison.groups)
     columns = min(len(shown), 4 if len(names) < 5 else 2)
     rows = -(-len(shown) // columns)
     figure = Figure((WIDTH, 2.2 * rows))
-    panels, jitter = figure.subplots(rows, columns, squeeze=False).reshape(-1), np.random.default_rng(0)
+    panels = figure.subplots(rows, columns, squeeze=False).reshape(-1)
+    jitter = np.random.default_rng(0)
     for axes, difference in zip(panels, shown, strict=False):
         column = list(cell_types).index(difference.cell_type)
         values = [group[:, column] for group in comparison.groups.values()]

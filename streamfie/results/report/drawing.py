@@ -54,7 +54,8 @@ def _columns(metadata: Metadata) -> list[str]:
 
 def named_columns(metadata: Metadata, wanted: Sequence[str]) -> list[str]:
     """The columns as the sheet spells them."""
-    columns, found = _columns(metadata), []
+    columns = _columns(metadata)
+    found = []
     for name in wanted:
         alike = [name] if name in columns else [own for own in columns if own.casefold() == name.casefold()]
         if not columns:
@@ -91,7 +92,9 @@ def _comparisons(
 
 
 def draw_report(results: Results, options: ReportOptions, remembered: ReportRecord) -> Report:
-    fitted, run, drawn = results.fitted, results.run, {}
+    fitted = results.fitted
+    run = results.run
+    drawn = {}
     if len(fitted) > MAX_SAMPLES:
         raise InputError(
             f"A report holds at most {MAX_SAMPLES:,} samples, not {len(fitted):,}. Use the tables."

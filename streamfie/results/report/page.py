@@ -45,7 +45,8 @@ def render(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    run, fitted = results.run, results.fitted
+    run = results.run
+    fitted = results.fitted
     data = {
         "cellTypes": run.cell_types,
         "colours": [colour(number) for number in range(len(run.cell_types))],
