@@ -12,6 +12,7 @@ from hypothesis import settings
 import streamfie
 from streamfie import cli
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does; idle threads would spin
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -111,3 +112,9 @@ def undisturbed(cohort, tmp_path, run):
         return tables_of(other.out)
 
     return undisturbed
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Rendering them is most of a small run."""
+    monkeypatch.setattr("streamfie.results.report.figures.render", lambda *_: b"")

@@ -15,6 +15,7 @@ import streamfie
 DEPLOY = Path(__file__).parent.parent / "deploy"
 
 
+@pytest.mark.slow
 def test_slurm(cohort, tmp_path, need, need_program):
     need_program("slurmctld")
     need(os.geteuid() == 0, "starting SLURM needs root")

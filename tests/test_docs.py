@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 import pytest
-from helpers import proportions, write
+from helpers import lines, proportions, table, write
 
 import streamfie
 from streamfie.api.config import read_config
@@ -39,6 +39,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
         exec(code, {})
 
 
+@pytest.mark.slow
 def test_the_snakemake_example(cohort, tmp_path, need_program):
     need_program("snakemake")
     shell(
@@ -69,6 +70,30 @@ def test_from_reference_bams_to_a_fit(tmp_path, need_program, monkeypatch):
 def test_the_configs(tmp_path):
     (tmp_path / "a.toml").write_text("".join(blocks("docs/operations.md", "toml")))
     assert read_config(tmp_path / "a.toml").compute.slurm.jobs == 50
+
+
+def test_the_architecture_pages_extensions_work(cohort, tmp_path, run, monkeypatch):
+    model, form, flag = modules = [{}, {}, {}]
+    for code, module in zip(blocks("docs/architecture.md", "python"), modules, strict=True):
+        exec(code, module)
+    monkeypatch.setitem(MODELS, "blurred", *model["MODELS"])
+    monkeypatch.setitem(FORMATS, "single_calls", *form["FORMATS"])
+    monkeypatch.setattr("streamfie.quality.flags.JUDGES", [flag["flags"]])
+    calls = [
+        (row[0], site, int(letter == "C"), "call")
+        for row in lines(cohort / "reads/sample1.epiread.gz")
+        for site, letter in zip(row[6].split(","), row[7], strict=True)
+        if letter != "."
+    ]
+    path = write(tmp_path / "one.calls", [*calls, ("elsewhere", 5, 1, "call")])
+    store = ("--store", tmp_path / "store")
+    run("ingest", path, *store, "--regions", cohort / "regions.bed", "--format", "single_calls")
+    fitted = run(
+        "fit", *store, "--atlas", cohort / "atlas.tsv", "--model", "blurred", "--out", tmp_path / "out"
+    )
+    truth = {row["cell_type"]: float(row["proportion"]) for row in table(cohort / "truth.tsv")[:5]}
+    assert proportions(tmp_path / "out") == {"one": pytest.approx(truth, abs=0.04)}
+    assert "low methylation" in fitted.err
 
 
 def options_of(command):

@@ -17,6 +17,8 @@ from streamfie.readers.cohort import read_sheet
 from streamfie.readers.sheet import Sheet
 from streamfie.store import Store
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 
 @pytest.fixture
 def ingest(cohort, tmp_path, run):
@@ -208,7 +210,7 @@ def test_names_and_columns_stay_distinct(ingest, fit, place, run, tmp_path):
     assert set(proportions(tmp_path / "out")) == set(names)
     assert len({row["sample"] for row in table(tmp_path / "out/proportions_wide.tsv")}) == 4
     first = pl.read_parquet(tmp_path / "out/proportions.parquet").filter(sample=names[0]).row(0, named=True)
-    assert list(first.values())[-5:] == ["https://me@lims/?id=1", "1", "False", "a", "b"]
+    assert list(first.values())[-5:] == ["https://me@lims/?id=1", 1, "False", "a", "b"]
     assert streamfie.read_results(tmp_path / "out").run.metadata[names[1]]["link"] == "https://me@lims/?id=2"
     for column in ("batch", "Batch"):
         run("report", tmp_path / "out", "--group-by", column)

@@ -5,12 +5,11 @@ import io
 import itertools
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+from crash import killed_at
 from helpers import lines, table, write
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -28,7 +27,6 @@ from streamfie.results.folder import Report, ReportRecord
 from streamfie.store import Store
 
 N_FILES = 12
-CRASH = [sys.executable, Path(__file__).parent / "crash.py"]
 IN_THE_WAY = ("proportions_wide.tsv", "samples.tsv", "report.html")
 USERS_FILES = ("notes.txt", "fitted_atlas.tsv", *IN_THE_WAY)
 numbers = st.integers(0, 100)
@@ -194,7 +192,7 @@ class Lab(RuleBasedStateMachine):
     def kill_a_run(self, content, step):
         name = f"s{next(self.counter)}"
         self.present[name] = self.put(name, content)
-        subprocess.run([*CRASH, str(step), "run", self.own_config(), "--quiet"], capture_output=True)
+        killed_at(step, "run", self.own_config())
         assert streamfie.read_results(self.out).fitted
         self.night()
 
@@ -213,6 +211,7 @@ def source(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_labs_months(source, monkeypatch):
     def list_samples(results, *_):
         """Drawing figures would take most of the time."""

@@ -6,12 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from crash import killed_at
 from helpers import indexed, lines, proportions, table, tables_of, write
 
-CRASH = [sys.executable, Path(__file__).parent / "crash.py"]
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 STREAMFIE = [sys.executable, "-m", "streamfie"]
 
 
@@ -133,6 +134,7 @@ def test_config_mistakes(site, run, more, words):
     assert words in run("run", site.config, status=2).err
 
 
+@pytest.mark.slow
 def test_killed_at_every_step(site, run, undisturbed, tmp_path):
     site.receive(1)
     run("run", site.config)
@@ -142,7 +144,7 @@ def test_killed_at_every_step(site, run, undisturbed, tmp_path):
     for step in itertools.chain(range(1, 5), itertools.count(5, 7)):
         shutil.rmtree(site.folder)
         shutil.copytree(start, site.folder, symlinks=True)
-        if subprocess.run([*CRASH, str(step), "run", site.config, "--quiet"]).returncode == 0:
+        if killed_at(step, "run", site.config) == 0:
             break
         seen.append([old, new].index(tables_of(site.out)))
         assert len(json.loads((site.out / "run.json").read_text())["samples"]) == 1 + seen[-1]
@@ -155,7 +157,7 @@ def test_a_killed_joint_fit_resumes(site, run, undisturbed):
     joint = '[fit]\nmodel = "sum-celfie"\nunknowns = 1\nmax_rounds = 60\ntolerance = 0\nrestarts = 2'
     site.configure(joint)
     site.receive(1, 2, 3)
-    assert subprocess.run([*CRASH, "12", "run", site.config, "--quiet"]).returncode == -9
+    assert killed_at(12, "run", site.config) == -9
     assert "Resuming the joint fit at round 35" in run("run", site.config).err
     assert (
         tables_of(site.out) == undisturbed(1, 2, 3, more=joint)

@@ -11,12 +11,15 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from crash import killed_at
 from helpers import lines, proportions, tables_of, write
 
 import streamfie
 import streamfie.api.fit
 import streamfie.api.report
 from streamfie.io import owners, publish
+
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 MINE = b"a user's own file\n"
 RESULTS = ("proportions.tsv", "samples.tsv", "run.json", "proportions_wide.tsv", "proportions.parquet")
@@ -226,8 +229,8 @@ def test_a_lock_excludes_others_and_does_not_outlive_its_holder(tmp_path, monkey
 
 def test_a_killed_build_is_cleaned_up_by_the_next(references, tmp_path, run):
     arguments = [*commands_of(references)["build"][0], tmp_path / "b.parquet"]
-    killed = subprocess.run([sys.executable, Path(__file__).parent / "crash.py", "3", *arguments])
-    assert killed.returncode == -signal.SIGKILL and list(tmp_path.glob(".references-*"))
+    killed = killed_at(3, *arguments)
+    assert killed == -signal.SIGKILL and list(tmp_path.glob(".references-*"))
     run(*arguments)
     assert [path.name for path in tmp_path.iterdir()] == ["b.parquet"]
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import epiread, write
 
 
+@pytest.mark.slow
 def test_a_bounded_fuzz_run():
     script = Path(__file__).parent.parent / "scripts/fuzz.py"
     done = subprocess.run([sys.executable, script, "150"], capture_output=True, text=True, timeout=600)

@@ -1,6 +1,7 @@
 """The package as a whole: its schemas, its start-up and its wheel."""
 
 import ast
+import graphlib
 import json
 import runpy
 import shutil
@@ -61,15 +62,23 @@ def test_mistakes_get_a_remedy(cohort, tmp_path, run, arguments, status, words):
     assert words in run("fit", *usual, *arguments, status=status).err
 
 
-def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, need_program):
+@pytest.fixture
+def wheel(tmp_path, need_program):
     need_program("uv")
     subprocess.run(["uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
-    (wheel,) = tmp_path.glob("*.whl")
+    return next(tmp_path.glob("*.whl"))
+
+
+def test_the_wheel_ships_only_the_package(wheel):
     with zipfile.ZipFile(wheel) as archive:
         shipped = [
             name for name in archive.namelist() if ".dist-info/" not in name and not name.endswith(".py")
         ]
     assert {Path(name).name for name in shipped} == {"py.typed", "report.html", "report.css", "report.js"}
+
+
+@pytest.mark.slow
+def test_the_wheel_runs_the_demo_outside_the_checkout(wheel, tmp_path):
     command = [
         "uv",
         "tool",
@@ -87,23 +96,22 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, need_program):
     assert len(rows) == 8 and all(abs(float(row[1]) - float(row[-1])) < 0.03 for row in rows)
 
 
+# From the top down.
 LAYERS = [
-    *(
-        {name}
-        for name in (
-            "__main__",
-            "cli",
-            "__init__",
-            "api",
-            "results",
-            "engine",
-            "quality",
-            "simulation",
-            "models",
-        )
-    ),
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"api"},
+    {"results"},
+    {"engine"},
+    {"quality"},
+    {"simulation"},
+    {"models"},
     {"readers", "store"},
-    *({name} for name in ("atlas", "kernels", "io", "core")),
+    {"atlas"},
+    {"kernels"},
+    {"io"},
+    {"core"},
     {"options", "errors", "version"},
 ]
 
@@ -127,6 +135,18 @@ def test_imports_point_down():
                 path
             )
             assert package not in ("numba", "llvmlite") or own == "kernels", path
+
+
+def test_no_modules_import_each_other():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "streamfie").rglob("*.py")
+    }
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports_of(path)} - {module}
+        for module, path in paths.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(paths)  # a circle would raise
 
 
 FIXTURES = sorted((ROOT / "tests/fixtures").iterdir())

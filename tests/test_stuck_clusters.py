@@ -138,6 +138,7 @@ def test_a_lost_scheduler_is_one_message(dask, cohort, tmp_path, fate):
     )
 
 
+@pytest.mark.slow
 def test_the_kubernetes_worker_on_a_node_of_64_cores(dask, fit, tmp_path):
     deploy = Path(__file__).parent.parent / "deploy/kubernetes"
     *_, workers = yaml.safe_load_all((deploy / "dask.yaml").read_text())

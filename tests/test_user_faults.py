@@ -13,6 +13,7 @@ import pytest
 from helpers import epiread, indexed, lines, proportions, stored, table, tables_of, write
 
 import streamfie
+from streamfie.engine import reading
 
 
 @pytest.fixture
@@ -164,11 +165,9 @@ def test_empty_samples_among_good_ones(job, cohort, tmp_path):
 
 
 def test_a_worker_that_raises_names_its_sample(cohort, tmp_path, monkeypatch):
-    from streamfie.api import ingest
-
-    read = ingest.read_sample
+    read = reading.read_sample
     monkeypatch.setattr(
-        ingest, "read_sample", lambda sample, *a: 1 / 0 if sample.name == "sample2" else read(sample, *a)
+        reading, "read_sample", lambda sample, *a: 1 / 0 if sample.name == "sample2" else read(sample, *a)
     )
     done = streamfie.ingest(samples=cohort / "samples.tsv", regions=cohort / "regions.bed", store=tmp_path)
     assert len(done.read) == 3 and "ZeroDivisionError" in done.failed["sample2"]
@@ -379,6 +378,7 @@ def test_the_same_command_twice(job):
     assert tables_of(job.out) == first
 
 
+@pytest.mark.slow
 def test_jobs_that_share_a_home_write_nothing_into_the_install(tmp_path):
     install = shutil.copytree(
         Path(streamfie.__file__).parent,

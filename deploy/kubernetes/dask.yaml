@@ -50,6 +50,10 @@ spec:
           command: [dask, worker, "tls://streamfie-scheduler:8786", --nthreads=1, "--dashboard-address=127.0.0.1:0"]
           # Without --memory-limit, Dask divides the pod's memory by the node's cores.
           args: [--memory-limit=3GiB, --tls-ca-file=/tls/ca.crt, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
+          # Dask's own setting frees each array at once, and the page faults slow a fit.
+          env:
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "33554432"}
+            - {name: MALLOC_TRIM_THRESHOLD_, value: "67108864"}
           resources:
             requests: {cpu: "1", memory: 3Gi}
             limits: {memory: 3Gi}

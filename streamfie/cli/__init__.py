@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import click
 
 from streamfie.cli import atlas, pipeline, store, tools
-from streamfie.engine.allocator import keep_freed_memory
 from streamfie.errors import StreamfieError, UsageError, describe
 from streamfie.io.progress import log
 from streamfie.version import __version__
@@ -55,7 +54,6 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # workers are the parallelism
     gc.set_threshold(200_000)  # importing numba makes many objects, and no garbage
-    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])
     if status == INTERRUPTED:

@@ -44,4 +44,4 @@ class Evidence:
         if self.has_unknowns:
             return np.nan
         missing = self.markers.missing_share() if self.markers.are_enough else 0.0
-        return min(max(sum(self.stand_ins.values()), missing), 1.0)
+        return min(max(sum(self.stand_ins.values(), 0.0), missing), 1.0)

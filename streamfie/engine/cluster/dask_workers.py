@@ -11,7 +11,6 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from streamfie.engine.allocator import keep_freed_memory
 from streamfie.engine.cluster.health import (
     POLL_SECONDS,
     SCHEDULER_GONE,
@@ -35,7 +34,6 @@ def _prepare_worker() -> None:
     import numpy  # noqa: F401  (only libraries that are loaded can be limited)
 
     threadpool_limits(1, "blas")
-    keep_freed_memory()
 
 
 def _require_version(who: str, theirs: str, ours: str) -> None:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 from streamfie.errors import ClusterError
@@ -13,6 +14,9 @@ from streamfie.io.progress import log
 from streamfie.options import Compute, Slurm
 
 LOOPBACK = "127.0.0.1"
+# Dask has glibc hand back each freed array at once, and the page faults make a fit 1.3 times as slow.
+# These go only to the workers that streamfie starts.
+MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": 1 << 25, "MALLOC_TRIM_THRESHOLD_": 1 << 26}
 
 
 def new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
@@ -36,6 +40,7 @@ def new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
             ) from error
         stack.callback(_leave, client)
         return client
+    stack.enter_context(_malloc_settings())
     cluster = LocalCluster(
         n_workers=compute.local_workers,
         threads_per_worker=1,
@@ -48,6 +53,18 @@ def new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
         preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
     )
     return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+
+
+@contextlib.contextmanager
+def _malloc_settings() -> Iterator[None]:
+    """For child processes, unless the user has set them. glibc reads them only as a process starts."""
+    added = {name: str(value) for name, value in MALLOC_SETTINGS.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def _leave(client: Any) -> None:
@@ -81,7 +98,10 @@ def _slurm_cluster(compute: Compute, slurm: Slurm, stack: contextlib.ExitStack) 
         account=slurm.account,
         walltime=slurm.walltime,
         job_extra_directives=list(slurm.directives),
-        job_script_prologue=list(slurm.prologue),
+        job_script_prologue=[
+            *(f"export {name}={value}" for name, value in MALLOC_SETTINGS.items()),
+            *slurm.prologue,
+        ],
         log_directory=slurm.logs,
         python=sys.executable,
         # Anyone who can reach a Dask port can run code there, so every run makes keys of its own.

@@ -10,8 +10,8 @@ MODULES = (
     "depth",
     "coverage",
 )
-_JUDGES = [import_module(f"{__name__}.{module}").flags for module in MODULES]
+JUDGES = [import_module(f"{__name__}.{module}").flags for module in MODULES]
 
 
 def flags_of(evidence: Evidence) -> list[str]:
-    return [flag for judge in _JUDGES for flag in judge(evidence)]
+    return [flag for judge in JUDGES for flag in judge(evidence)]

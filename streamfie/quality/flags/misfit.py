@@ -60,7 +60,7 @@ def _missing_type(evidence: Evidence) -> list[str]:
 def _stray_fragments(evidence: Evidence) -> list[str]:
     """Fragments that are wholly unmethylated, beyond what the cell types give."""
     markers = evidence.markers
-    share = evidence.stand_ins.get("unmethylated", 0)
+    share = evidence.stand_ins.get("unmethylated", 0.0)
     if share * markers.fragments.sum() < FEW_INFORMATIVE_FRAGMENTS:
         return []
     # The markers' means must have fallen too. Otherwise the states merely have other weights than was derived.
