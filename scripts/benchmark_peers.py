@@ -17,7 +17,7 @@ from timing import SHARED, fresh, in_parallel, sheet_of, simulated, streamfie, t
 
 from streamfie import Compute, SimulationOptions
 from streamfie.engine import cluster
-from streamfie.io import tables
+from streamfie.io import tsv
 
 LOYFER = SHARED / "loyfer_odd"
 COHORT = ("--samples", 4, "--cell-types", 31, "--markers", 7500, "--depth", 30.8, "--atlas-depth", 60)
@@ -290,7 +290,7 @@ def count_matrix(path, cpgs):
         rows, -1
     )
     sites = 100 * np.arange(rows)
-    block = tables.exact_rows([np.full(rows, "@"), sites, sites + 1, *pairs.T])
+    block = tsv.exact_rows([np.full(rows, "@"), sites, sites + 1, *pairs.T])
     with open(path, "wb") as file:
         for contig in range(cpgs // rows):
             file.write(block.replace(b"@", b"chr%d" % contig))

@@ -15,6 +15,8 @@ import jsonschema
 import pytest
 
 import streamfie
+from streamfie.core.registry import registered
+from streamfie.models import MODELS, Model
 from streamfie.store import Store
 
 ROOT = Path(__file__).parent.parent
@@ -135,6 +137,16 @@ def test_imports_point_down():
                 path
             )
             assert package not in ("numba", "llvmlite") or own == "kernels", path
+
+
+@pytest.mark.parametrize(
+    ("declared", "words"),
+    [(MODELS["uxm"], "must be a tuple"), ((MODELS["celfie"],), "is taken"), ((Model,), "needs a `name`")],
+)
+def test_a_slip_in_a_new_model_is_named(monkeypatch, declared, words):
+    monkeypatch.setattr("streamfie.models.uxm.MODELS", declared)
+    with pytest.raises(TypeError, match=f"streamfie.models.uxm.*{words}"):
+        registered("streamfie.models", ["celfie", "uxm"], "MODELS")
 
 
 def test_no_modules_import_each_other():

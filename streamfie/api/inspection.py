@@ -14,7 +14,7 @@ from streamfie.core.fragments import READS, Fragments
 from streamfie.core.regions import Regions
 from streamfie.engine.planning import stamp_files
 from streamfie.errors import InputError, unknown_name
-from streamfie.io import files, tables
+from streamfie.io import files, tsv
 from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions, ReadOptions
 from streamfie.quality.expectations import Expectations
@@ -113,14 +113,14 @@ def _as_frame(text: Iterator[bytes]) -> pl.DataFrame:
 
 
 def _residuals(fitted: _Fitted) -> Iterator[bytes]:
-    yield tables.to_tsv(["contig", "start", "end", "fragments", "observed", "predicted", "residual"], ())
+    yield tsv.to_tsv(["contig", "start", "end", "fragments", "observed", "predicted", "residual"], ())
     for rows in fitted.stored.row_groups():
         markers = Markers.of(
             MarkerSums.of(rows, fitted.model.class_rule), fitted.expected, fitted.stored.receipt.kind == READS
         )
         predicted = markers.rates @ fitted.shares
         values = (markers.fragments, markers.observed, predicted, markers.observed - predicted)
-        yield tables.to_tsv(
+        yield tsv.to_tsv(
             None,
             zip(
                 *fitted.places(markers.regions), *(column.round(6).tolist() for column in values), strict=True
@@ -149,7 +149,7 @@ def _origins(fitted: _Fitted) -> Iterator[bytes]:
     reading = read_sample(
         source, fitted.regions, ReadOptions(**receipt.options), Compute().memory_bytes // 8, names
     )
-    yield tables.to_tsv(["read", "contig", "start", "end", "pattern", "count", *model.cell_types], ())
+    yield tsv.to_tsv(["read", "contig", "start", "end", "pattern", "count", *model.cell_types], ())
     for batch in reading.batches:
         reads = batch.take(batch.counts > 0)
         reads = reads.take(np.argsort(reads.groups, kind="stable"))
@@ -164,6 +164,6 @@ def _origins(fitted: _Fitted) -> Iterator[bytes]:
             rows.counts[used].tolist(),
             strict=True,
         )
-        left = tables.to_tsv(None, described)
-        right = tables.exact_rows(posteriors.round(6).T.astype(np.float32))
+        left = tsv.to_tsv(None, described)
+        right = tsv.exact_rows(posteriors.round(6).T.astype(np.float32))
         yield b"".join(b"%s\t%s\n" % pair for pair in zip(left.splitlines(), right.splitlines(), strict=True))

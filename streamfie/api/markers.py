@@ -16,7 +16,7 @@ from streamfie.engine import cluster, stretches
 from streamfie.engine.donor_samples import stored_donors
 from streamfie.engine.reading import checked
 from streamfie.errors import InputError, UsageError, some
-from streamfie.io import files, tables
+from streamfie.io import files, tsv
 from streamfie.io.outputs import ListedOutputs
 from streamfie.io.progress import log, track
 from streamfie.options import Compute, MarkerOptions, ReadOptions
@@ -96,7 +96,7 @@ def _tables(markers: list[Marker], targets: Sequence[str], cell_types: Sequence[
     loci, places = Regions.of([m.contig for m in markers], np.arange(len(markers)), starts, ends)
     sums = np.empty((2, len(loci), len(cell_types)))
     sums[:, places] = [m.methylated for m in markers], [m.depth for m in markers]
-    table = tables.to_tsv(["chr", "start", "end", "target", "score", "site"], rows)
+    table = tsv.to_tsv(["chr", "start", "end", "target", "score", "site"], rows)
     return {
         "markers.tsv": table,
         "summed.tsv": export.counts_table(cell_types, Counts(loci, sums[0], sums[1], is_summed=True)),

@@ -8,7 +8,7 @@ from streamfie.atlas.formats import export
 from streamfie.core.ragged import LOW_BITS
 from streamfie.engine import cluster
 from streamfie.errors import StreamfieError
-from streamfie.io import files, owners, tables
+from streamfie.io import files, owners, tsv
 from streamfie.io.progress import track
 from streamfie.options import Compute, SimulationOptions
 from streamfie.simulation.epireads import CohortFolder, reads_name, reads_path, write_epireads
@@ -57,12 +57,12 @@ def _tables_of(world: World, donors: list[tuple[str, int]]) -> dict[str, bytes]:
     assert atlas.counts is not None
     contents = {
         "regions.bed": export.bed(world.markers, [world.cell_types[target] for target in world.targets]),
-        "cpgs.bed": tables.exact_rows([np.array(world.markers.contigs)[world.keys >> 32], sites, sites + 1]),
+        "cpgs.bed": tsv.exact_rows([np.array(world.markers.contigs)[world.keys >> 32], sites, sites + 1]),
         "atlas.tsv": export.counts_table(atlas.cell_types, atlas.counts),
     }
     if donors:
         rows = ((name, reads_path(name), world.cell_types[origin]) for name, origin in donors)
-        contents["references.tsv"] = tables.to_tsv(["sample", "path", "cell_type"], rows)
+        contents["references.tsv"] = tsv.to_tsv(["sample", "path", "cell_type"], rows)
     return contents
 
 

@@ -8,6 +8,7 @@ from streamfie.atlas.formats import parquet, published
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError
 from streamfie.io import files, region_tables, tables
+from streamfie.io.layout import sniff
 
 MAX_REGIONS = 5_000_000
 
@@ -37,7 +38,7 @@ def read_regions(source: files.PathLike) -> Regions:
         return typed
     if _is_parquet(path):
         return parquet.read(path).markers
-    layout = tables.sniff(path, 3, what="regions (contig, start, end)")
+    layout = sniff(path, 3, what="regions (contig, start, end)")
     coordinates = region_tables.coordinate_columns(layout)
     indices = [c for c in (layout.column("startcpg"), layout.column("endcpg")) if c is not None]
     only = (*coordinates, *indices) if layout.header else ()

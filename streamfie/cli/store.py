@@ -19,7 +19,7 @@ def store() -> None:
 @with_options()
 def list_(location: str) -> None:
     """Print a table of the samples, with what was kept and dropped."""
-    from streamfie.io.tables import to_tsv
+    from streamfie.io.tsv import to_tsv
     from streamfie.store import Store
 
     rows = []

@@ -60,7 +60,7 @@ def demo(folder: str, compute: Compute) -> None:
 @with_options()
 def evaluate(results: str, truth: str) -> None:
     """Score results against known proportions."""
-    from streamfie.io.tables import to_tsv
+    from streamfie.io.tsv import to_tsv
 
     scores = streamfie.evaluate(results, truth)
     click.echo(to_tsv(["sample", "rmse", "worst_rmse", "correlation"], scores.samples).decode())

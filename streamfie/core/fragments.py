@@ -112,6 +112,13 @@ class Fragments:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    @property
+    def has_sites_in_order(self) -> bool:
+        falls = np.flatnonzero(self.sites[1:] < self.sites[:-1]) + 1
+        begins_row = np.zeros(len(self.sites) + 1, bool)
+        begins_row[self.offsets] = True
+        return bool(begins_row[falls].all())
+
     def per_call(self, values: np.ndarray) -> np.ndarray:
         """Each row's value, repeated for its calls."""
         return np.repeat(values, self.lengths)

@@ -73,7 +73,7 @@ def _estimate(sample: Stored, fitting: Fitting, workers: Workers) -> Estimate:
         sums=problem.marker_sums(),
         expected=fitting.expected,
         covered=int(solution.statistics.covered[0]),
-        shares=shares,
+        fitted_shares=shares,
         stand_ins=dict(zip(model.stand_ins, np.maximum(of_stand_ins, 0).tolist(), strict=True)),
     )
     estimate = fitting.estimate(

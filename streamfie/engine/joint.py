@@ -82,7 +82,7 @@ def _diagnose(sample: Stored, fitting: Fitting) -> _Diagnosis:
         sums=MarkerSums.concat([MarkerSums.of(rows, None) for rows in sample.row_groups()]),
         expected=fitting.expected,
         covered=sample.receipt.regions_covered,
-        shares=np.empty(0),
+        fitted_shares=None,
         stand_ins={},
         has_unknowns=fitting.options.unknowns > 0,
     )

@@ -14,6 +14,7 @@ from streamfie.core.regions import POSITIONS, Regions
 from streamfie.engine.donor_samples import DonorSamples
 from streamfie.errors import UsageError
 from streamfie.io import files, tables
+from streamfie.io.layout import Layout, sniff
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs
 
@@ -22,9 +23,7 @@ PIECE_BASES = 1 << 22
 
 def from_matrix(path: str) -> tuple[list[str], Iterator[Stretch]]:
     """The cell types, and their counts."""
-    layout = tables.sniff(
-        path, 7, what="contig, start, end, then a (methylated, depth) pair for each cell type"
-    )
+    layout = sniff(path, 7, what="contig, start, end, then a (methylated, depth) pair for each cell type")
     if not layout.header:
         names = (f"tissue{column // 2}_{('meth', 'depth')[column % 2]}" for column in range(layout.width - 3))
         layout = replace(layout, header=("chr", "start", "end", *names))
@@ -32,7 +31,7 @@ def from_matrix(path: str) -> tuple[list[str], Iterator[Stretch]]:
     return list(columns), _matrix_stretches(layout, columns)
 
 
-def _matrix_stretches(layout: tables.Layout, columns: pairs.Pairs) -> Iterator[Stretch]:
+def _matrix_stretches(layout: Layout, columns: pairs.Pairs) -> Iterator[Stretch]:
     last_sites: dict[str, int] = {}  # by contig, in the order met
     for table in tables.chunks(layout):
         names, codes = table.categories(0)
@@ -53,7 +52,7 @@ def _matrix_stretches(layout: tables.Layout, columns: pairs.Pairs) -> Iterator[S
 def whole_genome(reading: ReadOptions) -> Regions:
     lengths: dict[str, int] = {}
     if reading.cpgs:
-        layout = tables.sniff(files.absolute(reading.cpgs), 2, what="a CpG list")
+        layout = sniff(files.absolute(reading.cpgs), 2, what="a CpG list")
         for table in tables.chunks(replace(layout, only_columns=(0, 1))):
             names, codes = table.categories(0)
             sites = table.integers(1)

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from streamfie.core.regions import NO_INDEX, Regions
 from streamfie.errors import InputError
-from streamfie.io.tables import Layout, Table
+from streamfie.io.layout import Layout
+from streamfie.io.tables import Table
 
 CONTIG_HEADERS = ("chr", "chrom", "chromosome", "contig", "seqnames", "seqname")
 START_HEADERS = ("start", "chromstart", "begin")

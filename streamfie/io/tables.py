@@ -1,12 +1,10 @@
-"""Delimited text as people save it. Every table that streamfie reads or writes passes through here."""
+"""Read the rows of a table whose `Layout` is known. Every table that streamfie reads passes through here."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,57 +12,14 @@ import pyarrow.csv
 
 from streamfie.errors import InputError
 from streamfie.io import bgzf
+from streamfie.io.layout import MAX_LINE_BYTES, NOT_DATA, NUMBER, Layout, decode, unix_lines
+from streamfie.io.tsv import to_tsv
 
-MAX_LINE_BYTES = 1 << 24
-HEAD_LINES = 200
 CHUNK_BYTES = 1 << 24
 BLOCK_BYTES = 1 << 21
-SEPARATORS = ("\t", ";", ",", "|", " ")
 MISSING = ("", ".", "-", "NA", "na", "N/A", "n/a", "#N/A", "nan", "NaN", "NAN", "null", "NULL", "None")
-_NOT_DATA = re.compile(
-    rb"""["']?#|"?track\W+(?:\w+=|$)|"?browser\W+(?:position|hide|pack|dense|full)|[\s,;|"]*$"""
-)
 _MAY_BEGIN_NOT_DATA = np.frombuffer(b"#\"'tb \t\r\n,;|", np.uint8)
-_NUMBER = re.compile(r"[-+]?\d[\d.,' \u00a0\u202f]*(?:[eE][-+]?\d+)?%?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*")
-
-
-def has_coordinate(fields: Sequence[str]) -> bool:
-    """Whether a row of a genomic table holds data. Generous, so that a bad first row is no title."""
-    return any(_NUMBER.fullmatch(field) for field in fields[1:3])
-
-
-def _has_coordinate_under(header: Sequence[str], fields: Sequence[str]) -> bool:
-    """The same where a header says which columns are the start and end."""
-    own = [field for name, field in zip(header, fields, strict=False) if plain_name(name) in ("start", "end")]
-    return has_coordinate(["", *own])
-
-
-def plain_name(name: str) -> str:
-    """A header cell without its case, comment mark and punctuation."""
-    return re.sub(r"[\s_.#-]", "", name).casefold()
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the first lines of a file say about its table."""
-
-    path: str
-    separator: str
-    header: tuple[str, ...]  # empty if there is none
-    first_line: int  # lines before this one are titles, comments and the header
-    rows: tuple[tuple[str, ...], ...]  # the first data rows
-    text_columns: tuple[int, ...] = (0,)  # never read as numbers
-    only_columns: tuple[int, ...] = ()  # if given, the others are not converted
-    is_ragged: bool = False  # whether rows may lack their last cells
-
-    @cached_property
-    def width(self) -> int:
-        return len(self.header) or max(len(_without_empty_end(row)) for row in self.rows)
-
-    def column(self, *names: str) -> int | None:
-        """The first column headed by one of these plain names."""
-        return next((i for i, name in enumerate(self.header) if plain_name(name) in names), None)
 
 
 @dataclass(frozen=True)
@@ -143,7 +98,7 @@ class Table:
 def _written_number(text: str, whole: bool, decimal_comma: bool) -> float:
     if text in MISSING:
         return np.nan
-    if (not _NUMBER.fullmatch(text) and not re.fullmatch(r"\.\d+", text)) or text.endswith("%"):
+    if (not NUMBER.fullmatch(text) and not re.fullmatch(r"\.\d+", text)) or text.endswith("%"):
         raise ValueError("where a plain number is needed.")
     if grouped := _GROUPED.fullmatch(text):
         if whole or grouped[1] not in ".," or text.count(grouped[1]) > 1:
@@ -154,86 +109,6 @@ def _written_number(text: str, whole: bool, decimal_comma: bool) -> float:
         return float(text.replace(",", "."))
     except ValueError:
         raise ValueError("where a plain number is needed. Save it without thousands separators.") from None
-
-
-def _decode(path: str, data: bytes) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from error
-    if "\0" in text:
-        raise InputError(f"{path}: this is not UTF-8 text (it holds zero bytes). Save it as UTF-8.")
-    return text
-
-
-def _split(line: str, separator: str) -> tuple[str, ...]:
-    if separator == " ":
-        line = " ".join(line.split())
-    if '"' not in line:
-        return tuple(field.strip() for field in line.split(separator))
-    try:
-        return tuple(f.strip() for f in next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-    except csv.Error:
-        return (line,)
-
-
-def _unix_lines(data: bytes) -> bytes:
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
-
-
-def sniff(
-    path: str,
-    least_columns: int,
-    is_header: Callable[[Sequence[str]], bool] | None = None,
-    what: str = "a table",
-) -> Layout:
-    """Find the separator, header and first row. Without `is_header`, rows begin with coordinates."""
-    data = _unix_lines(bgzf.head(path, 1 << 18))
-    if len(data) >= 1 << 18 and data.count(b"\n") < 4:
-        data = _unix_lines(bgzf.head(path, MAX_LINE_BYTES))
-    raw = data.split(b"\n", HEAD_LINES)
-    raw = raw[:-1] if len(raw) > HEAD_LINES or len(data) >= 1 << 18 else raw
-    lines = _decode(path, b"\n".join(raw)).split("\n")
-    # A header may be written as a comment.
-    kept = [
-        i
-        for i, line in enumerate(lines)
-        if line.strip(' \t,;|"') and (is_header or not _NOT_DATA.match(line.encode()))
-    ]
-    for separator in SEPARATORS:
-        rows = [_split(line, separator) for line in lines]
-        named = next((row for row in rows[:50] if {"start", "end"} <= set(map(plain_name, row))), None)
-        marks = is_header or (partial(_has_coordinate_under, named) if named else has_coordinate)
-        first = next((i for i in kept if len(rows[i]) >= least_columns and marks(rows[i])), None)
-        if first is None:
-            continue
-        if is_header:
-            header = _without_empty_end(rows[first])
-            first = first + 1
-        else:
-            first = next(i for i in kept if marks(rows[i]))  # a row that is cut short is no title
-            width = len(_without_empty_end(rows[first]))
-            above = [row for row in map(_without_empty_end, rows[:first]) if _may_head(row, width)]
-            header = (
-                _without_empty_end(named) if named and named in rows[:first] else above[-1] if above else ()
-            )
-        body = tuple(rows[i] for i in kept if i >= first)
-        return Layout(path, separator, header, first + 1, body)
-    if not any(line.strip() for line in lines):
-        raise InputError(f"{path}: the file is empty; it should hold {what}.")
-    sample = next(line for line in reversed(lines[:3]) if line.strip() or line is lines[0])
-    raise InputError(f"{path}: expected {what}, but found no such rows; it has lines like {sample[:80]!r}.")
-
-
-def _without_empty_end(row: tuple[str, ...]) -> tuple[str, ...]:
-    while row and not row[-1]:
-        row = row[:-1]
-    return row
-
-
-def _may_head(row: tuple[str, ...], width: int) -> bool:
-    return len(row) >= max(width, 2) and not row[0].startswith("track") and not has_coordinate(row)
 
 
 def chunks(layout: Layout) -> Iterator[Table]:
@@ -270,10 +145,10 @@ def line_chunks(path: str) -> Iterator[bytes]:
             if len(held) - cut > MAX_LINE_BYTES:
                 raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
             if cut:
-                yield _unix_lines(bytes(memoryview(held)[:cut]))
+                yield unix_lines(bytes(memoryview(held)[:cut]))
                 del held[:cut]
     if held:
-        yield _unix_lines(bytes(held) + b"\n" * (held[-1:] != b"\n"))
+        yield unix_lines(bytes(held) + b"\n" * (held[-1:] != b"\n"))
 
 
 def parse(layout: Layout, data: bytes, line: int) -> tuple[Table, int]:
@@ -285,7 +160,7 @@ def parse(layout: Layout, data: bytes, line: int) -> tuple[Table, int]:
     numbers = np.arange(line, line + len(ends)) * (line > 0)
     keep = (numbers >= layout.first_line) | (line == 0)
     for i in np.flatnonzero(keep & np.isin(view[starts], _MAY_BEGIN_NOT_DATA)):
-        keep[i] = not _NOT_DATA.match(data[starts[i] : ends[i]])
+        keep[i] = not NOT_DATA.match(data[starts[i] : ends[i]])
     edges = np.flatnonzero(np.diff(keep, prepend=False, append=False)).reshape(-1, 2)
     body = b"".join(data[starts[first] : ends[stop - 1]] for first, stop in edges)
     table = Table(layout, pa.table({}), numbers[keep])
@@ -297,7 +172,7 @@ def parse(layout: Layout, data: bytes, line: int) -> tuple[Table, int]:
 def _cells(table: Table, body: bytes) -> pa.Table:
     layout = table.layout
     if not body.isascii() or b"\0" in body:
-        _decode(layout.path, body)
+        decode(layout.path, body)
     separator = layout.separator
     if separator == " ":
         body = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", body))
@@ -350,56 +225,3 @@ def _squared(table: Table, body: bytes) -> bytes:
     except csv.Error as error:
         raise table.error(len(rows), f"cannot split the row ({error}). Check its quotation marks.") from None
     return to_tsv(None, rows)
-
-
-def to_tsv(header: Sequence[str] | None, rows: Iterable[Sequence[Any]]) -> bytes:
-    """Tab-separated text. Numbers get ten significant digits; None and NaN are empty."""
-    out = io.StringIO()
-    writer = csv.writer(out, delimiter="\t", lineterminator="\n")
-    if header:
-        writer.writerow(header)
-    writer.writerows([_cell(value) for value in row] for row in rows)
-    return out.getvalue().encode()
-
-
-def frame_to_tsv(frame: Any) -> bytes:
-    """The same for a polars frame."""
-    return to_tsv(frame.columns, frame.iter_rows())
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, float):
-        return "" if value != value else f"{value + 0.0:.10g}"
-    return value
-
-
-def exact_rows(columns: Iterable[Any]) -> bytes:
-    """Many tab-separated rows, with every digit of their numbers and no quoting."""
-    out = pa.BufferOutputStream()
-    table = pa.table({str(i): column for i, column in enumerate(columns)})
-    pyarrow.csv.write_csv(
-        table, out, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
-    )
-    return out.getvalue().to_pybytes()
-
-
-def as_written(value: Any) -> Any:
-    """What reading it back from `to_tsv` would give."""
-    return float(f"{value:.10g}") if isinstance(value, float) else value
-
-
-def for_spreadsheets(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    """Like `to_tsv`, with an apostrophe before any text that a spreadsheet would run as a formula."""
-
-    def inert(cell: Any) -> Any:
-        # Text that already looks escaped gets one more, so that two names never become one.
-        is_formula = (
-            isinstance(cell, str)
-            and cell.lstrip("'").startswith(("=", "+", "-", "@"))
-            and not _NUMBER.fullmatch(cell)
-        )
-        return "'" + cell if is_formula else cell
-
-    return to_tsv(list(map(inert, header)), (list(map(inert, row)) for row in rows))

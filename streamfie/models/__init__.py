@@ -1,8 +1,7 @@
 """The models: arrays in, arrays out."""
 
-from importlib import import_module
-
 from streamfie.atlas import Atlas
+from streamfie.core.registry import named, registered
 from streamfie.errors import InputError, UsageError, unknown_name
 from streamfie.models.base import Model
 
@@ -17,9 +16,7 @@ MODULES = (
     "uxm",
     "least_squares",
 )
-MODELS: dict[str, type[Model]] = {
-    model.name: model for module in MODULES for model in import_module(f"{__name__}.{module}").MODELS
-}
+MODELS: dict[str, type[Model]] = registered(__name__, MODULES, "MODELS", required=("method", "needs"))
 # Stored results may still name these.
 RETIRED = {"celfie-auto": "chooses between ReAtlas and CelFiE, by whether a sample's calls are independent"}
 
@@ -27,9 +24,9 @@ RETIRED = {"celfie-auto": "chooses between ReAtlas and CelFiE, by whether a samp
 def model_named(name: str) -> type[Model]:
     if name.lower() in RETIRED:
         raise UsageError(f"The model {name} is gone. Name no model, to get the default, and fit again.")
-    if name.lower() not in MODELS:
-        raise unknown_name("model", name, MODELS)
-    return MODELS[name.lower()]
+    if model := named(name, MODELS):
+        return model
+    raise unknown_name("model", name, MODELS)
 
 
 def method_of(name: str) -> str:

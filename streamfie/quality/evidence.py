@@ -20,13 +20,20 @@ class Evidence:
     sums: MarkerSums  # of the whole sample
     expected: Expectations
     covered: int  # regions that the fit used
-    shares: np.ndarray  # of the cell types; empty in a joint fit, which is judged before it begins
+    fitted_shares: np.ndarray | None  # None in a joint fit, which is judged before it begins
     stand_ins: Mapping[str, float]
     has_unknowns: bool = False
 
     @cached_property
     def markers(self) -> Markers:
         return Markers.of(self.sums, self.expected, self.receipt.kind == READS)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Of the cell types: the fit's, or else those of plain least squares."""
+        if self.fitted_shares is not None:
+            return self.fitted_shares
+        return self.markers.best_mixture(self.markers.rates).shares
 
     @cached_property
     def fragments(self) -> np.ndarray:

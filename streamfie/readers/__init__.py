@@ -1,10 +1,11 @@
 """Readers: from the files that users have to `Fragments`."""
 
 import re
-from importlib import import_module
 
+from streamfie.core.registry import named, registered
 from streamfie.errors import InputError, unknown_name
-from streamfie.io import files, tables
+from streamfie.io import files
+from streamfie.io.layout import sniff
 from streamfie.readers.source import Format, Head
 
 # Each is a module of `formats`, with a `FORMATS` tuple. The first format that recognises a file reads it.
@@ -16,9 +17,7 @@ MODULES = (
     "matrix",
     "counts",
 )
-FORMATS: dict[str, Format] = {
-    entry.name: entry for module in MODULES for entry in import_module(f"{__name__}.formats.{module}").FORMATS
-}
+FORMATS: dict[str, Format] = registered(f"{__name__}.formats", MODULES, "FORMATS")
 # Any table may have these.
 PLAIN_SUFFIXES = (".bed", ".txt", ".tsv", ".csv", ".gz", ".bgz")
 
@@ -31,9 +30,8 @@ def name_of(path: str) -> str:
 
 
 def format_named(name: str) -> Format:
-    for entry in FORMATS.values():
-        if entry.name.casefold() == name.casefold():
-            return entry
+    if entry := named(name, FORMATS):
+        return entry
     raise unknown_name("format", name, FORMATS)
 
 
@@ -45,7 +43,7 @@ def recognise(head: Head, name: str | None = None) -> Format:
     for entry in FORMATS.values():
         if entry.recognises(head):
             return entry
-    tables.sniff(head.path, 2, what="reads or counts")  # names a wrong encoding, or a lack of rows
+    sniff(head.path, 2, what="reads or counts")  # names a wrong encoding, or a lack of rows
     first_line = head.lines[min(head.heading_lines, len(head.lines) - 1)][:120].decode(errors="replace")
     raise InputError(
         f"{head.path}: the format is not recognised from rows like {first_line!r}. "

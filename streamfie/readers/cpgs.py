@@ -16,7 +16,8 @@ from streamfie.core.ragged import LOW_BITS, find, pack
 from streamfie.core.regions import NO_INDEX, Regions, are_cpg_indices, contig_order
 from streamfie.errors import InputError, some
 from streamfie.io import files, tables
-from streamfie.io.tables import Layout, Table
+from streamfie.io.layout import Layout, sniff
+from streamfie.io.tables import Table
 from streamfie.kernels import select
 from streamfie.options import ReadOptions
 from streamfie.readers.index import find_indexes
@@ -141,7 +142,7 @@ def near_regions(source: Source, layout: Layout, regions: Regions) -> Iterator[T
 
 
 def _from_list(source: Source, windows: Regions, numbered: bool) -> CpGs:
-    layout = tables.sniff(source.path, 2, what="a CpG list (contig, position)")
+    layout = sniff(source.path, 2, what="a CpG list (contig, position)")
     ends = [
         (row[1], row[2]) for row in layout.rows if len(row) > 2 and row[1].isdecimal() and row[2].isdecimal()
     ]

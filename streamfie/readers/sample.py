@@ -105,6 +105,9 @@ def _read(sources: list[Source], formats: list[Format], coordinates: str, memory
     for number, (source, entry) in enumerate(zip(sources, formats, strict=True)):
         checked = [np.empty(0, np.int64)]
         for fragments in entry.read(source):
+            assert fragments.has_sites_in_order, (
+                f"the format {entry.name} must give each row's sites in order"
+            )
             _correct(fragments, source, broken)
             pieces, used = (fragments, len(fragments)) if kind == REGION_COUNTS else clipper.clip(fragments)
             source.account.kept += used

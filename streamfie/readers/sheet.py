@@ -7,6 +7,7 @@ from typing import Any
 
 from streamfie.errors import InputError, UsageError
 from streamfie.io import files, tables
+from streamfie.io.layout import plain_name, sniff
 from streamfie.io.progress import log
 from streamfie.options import Frame
 
@@ -38,11 +39,11 @@ class Sheet:
 
     def read(self, required: Sequence[str]) -> "Columns":
         """These columns may have any case and order. The others keep their names."""
-        wanted = {tables.plain_name(name): name for name in required}
+        wanted = {plain_name(name): name for name in required}
         headings, cells, places = _file_cells(self.path, wanted) if self.path else _frame_cells(self.frame)
         columns: dict[str, list[str]] = {}
         for heading, own in zip(headings, cells, strict=True):
-            name = wanted.get(tables.plain_name(heading), heading)
+            name = wanted.get(plain_name(heading), heading)
             if name in columns:
                 raise InputError(f"{self}: two columns are headed {name!r}. Rename one.")
             if name:
@@ -69,10 +70,10 @@ _Cells = tuple[Sequence[str], list[list[str]], list[str]]
 
 
 def _file_cells(path: str, wanted: Mapping[str, str]) -> _Cells:
-    layout = tables.sniff(
+    layout = sniff(
         path,
         max(len(wanted), 2),
-        lambda row: wanted.keys() <= set(map(tables.plain_name, row)),
+        lambda row: wanted.keys() <= set(map(plain_name, row)),
         f"a table with the columns {', '.join(wanted.values())}",
     )
     table = tables.read(replace(layout, text_columns=tuple(range(layout.width)), is_ragged=True))

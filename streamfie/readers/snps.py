@@ -9,6 +9,7 @@ import numpy as np
 from streamfie.core.ragged import pack, spans
 from streamfie.errors import InputError, some
 from streamfie.io import bgzf, region_tables, tables
+from streamfie.io.layout import sniff
 from streamfie.kernels import select
 from streamfie.readers.scan import Records, Scan, require_common_contig
 from streamfie.readers.source import Account, Head, Source
@@ -53,7 +54,7 @@ def _bases(source: Source, path: str, common: set[int] | None) -> np.ndarray:
 
 
 def _bed_bases(source: Source, path: str) -> np.ndarray:
-    layout = replace(tables.sniff(path, 3, what="variants (VCF, or BED)"), is_ragged=True)
+    layout = replace(sniff(path, 3, what="variants (VCF, or BED)"), is_ragged=True)
     near = source.regions.merged(1, 1)
     found = [np.empty(0, np.int64)]
     contigs = set()

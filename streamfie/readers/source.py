@@ -7,7 +7,8 @@ from functools import cached_property
 
 from streamfie.core.fragments import READS, Fragments
 from streamfie.core.regions import Regions
-from streamfie.io import bgzf, tables
+from streamfie.io import bgzf
+from streamfie.io.layout import Layout, sniff
 from streamfie.options import ReadOptions
 
 # How far left of a region a row may start, in bases or CpGs, until a longer row is seen.
@@ -49,10 +50,12 @@ class ReadNames:
         self.numbers: dict[bytes, int] = {}
 
     def key(self, name: bytes, mate_key: int) -> int:
+        """Like `kernels.parsing.mate_key`, with the name's number in place of its hash."""
         number = self.numbers.setdefault(name, len(self.names)) if mate_key else len(self.names)
         if number == len(self.names):
             self.names.append(name)
-        return number << 2 | 2 | mate_key & 1
+        is_second = mate_key & 1
+        return 4 * number + 2 + is_second  # the 2 keeps it from being 0, which means no name
 
     def name(self, key: int) -> str:
         return self.names[(key & 0xFFFFFFFF) >> 2].decode(errors="replace") if key else "."
@@ -89,9 +92,9 @@ class Head:
         return [line.rstrip(b"\r\n").split(b"\t") for line in lines if line.strip() and line[:1] != b"#"]
 
     @cached_property
-    def layout(self) -> tables.Layout:
+    def layout(self) -> Layout:
         """The file as a table that people may have edited."""
-        return tables.sniff(self.path, 4, what="reads or counts")
+        return sniff(self.path, 4, what="reads or counts")
 
     def mostly(self, matches: Callable[[list[bytes]], object]) -> bool:
         """Whether half of the first rows match, so that one bad row gets an error of its own."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from streamfie.errors import InputError
 from streamfie.io import tables
+from streamfie.io.layout import plain_name, sniff
 
 ANY_SAMPLE = ""
 # Truth tables are often rounded.
@@ -12,9 +13,7 @@ SUM_TOLERANCE = 0.02
 
 def read_truth(path: str) -> dict[str, dict[str, float]]:
     """{sample: {cell type: share}}, from a long table or one with a column for each sample."""
-    layout = tables.sniff(
-        path, 2, lambda row: "celltype" in map(tables.plain_name, row), "a table with a cell_type column"
-    )
+    layout = sniff(path, 2, lambda row: "celltype" in map(plain_name, row), "a table with a cell_type column")
     cell_type = layout.column("celltype") or 0
     sample = layout.column("sample")
     share = layout.column("proportion")

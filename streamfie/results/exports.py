@@ -3,7 +3,7 @@
 import io
 from typing import Any
 
-from streamfie.io import files, tables
+from streamfie.io import files, tsv
 from streamfie.results.frames import metadata_columns
 from streamfie.results.tables import Results
 
@@ -24,7 +24,7 @@ def wide_table(results: Results) -> bytes:
         [e.sample, *(values[row] for values in metadata.values()), *e.proportion]
         for row, e in enumerate(fitted)
     )
-    return tables.for_spreadsheets(["sample", *metadata, *cell_types], rows)
+    return tsv.for_spreadsheets(["sample", *metadata, *cell_types], rows)
 
 
 def multiqc(results: Results) -> bytes:
@@ -41,7 +41,7 @@ def multiqc(results: Results) -> bytes:
             "tt_decimals": 4,
         },
         "data": {
-            e.sample: dict(zip(results.run.cell_types, map(tables.as_written, e.proportion), strict=True))
+            e.sample: dict(zip(results.run.cell_types, map(tsv.as_written, e.proportion), strict=True))
             for e in results.fitted
         },
     }

@@ -10,7 +10,7 @@ from typing import Any
 from streamfie.atlas.formats import export
 from streamfie.core import hashing
 from streamfie.errors import InputError
-from streamfie.io import files, tables
+from streamfie.io import files, tsv
 from streamfie.io.outputs import Outputs, fingerprint
 from streamfie.io.publish import publishing, read_present, replace_together
 from streamfie.results import exports
@@ -169,8 +169,8 @@ def _with_record(report: Report, run: RunRecord) -> dict[str, bytes]:
 
 def _tables_of(results: Results) -> dict[str, bytes]:
     contents = {
-        "proportions.tsv": tables.frame_to_tsv(results.shares),
-        "samples.tsv": tables.frame_to_tsv(results.samples),
+        "proportions.tsv": tsv.frame_to_tsv(results.shares),
+        "samples.tsv": tsv.frame_to_tsv(results.samples),
         WIDE: exports.wide_table(results),
         PARQUET: exports.long_parquet(results),
         MULTIQC: exports.multiqc(results),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from streamfie.engine.outcome import Estimate
-from streamfie.io import tables
+from streamfie.io import tables, tsv
 
 Metadata = Mapping[str, Mapping[str, str]]
 # Not 007, and not so long that it would lose digits: those are identifiers.
@@ -51,7 +51,7 @@ def with_metadata(frame: pl.DataFrame, metadata: Metadata) -> pl.DataFrame:
 def long_frame(fitted: Sequence[Estimate], cell_types: list[str], columns: Sequence[str]) -> pl.DataFrame:
     """A row for each sample and cell type, with numbers as proportions.tsv has them."""
     rows = [
-        (estimate.sample, *map(tables.as_written, row))
+        (estimate.sample, *map(tsv.as_written, row))
         for estimate in fitted
         for row in zip(cell_types, *(getattr(estimate, name) for name in columns), strict=True)
     ]

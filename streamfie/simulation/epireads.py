@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pysam
 
-from streamfie.io import bgzf, files, tables
+from streamfie.io import bgzf, files, tsv
 from streamfie.io.outputs import ListedOutputs
 from streamfie.simulation.world import Reads
 from streamfie.store import key_of
@@ -99,8 +99,8 @@ class CohortFolder:
             for pair in zip(cell_types, own.tolist(), strict=True)
         )
         contents = {
-            "truth.tsv": tables.to_tsv(["sample", "cell_type", "proportion"], shares),
-            "samples.tsv": tables.to_tsv(["sample", "path"], ((name, reads_path(name)) for name in truth)),
+            "truth.tsv": tsv.to_tsv(["sample", "cell_type", "proportion"], shares),
+            "samples.tsv": tsv.to_tsv(["sample", "path"], ((name, reads_path(name)) for name in truth)),
         }
         self.reads.publish({name: files.join(scratch, name) for name in self.reads_names}, keep_others=True)
         self.tables.publish(contents | dict(more), keep_others=True)

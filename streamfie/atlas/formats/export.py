@@ -14,7 +14,8 @@ from streamfie.atlas.formats import pairs
 from streamfie.atlas.parts.learnt import N_STATES
 from streamfie.core.regions import NO_INDEX, Regions
 from streamfie.errors import InputError
-from streamfie.io import files, tables
+from streamfie.io import files, tables, tsv
+from streamfie.io.layout import sniff
 from streamfie.io.region_tables import from_table
 
 REGIONS = "markers.bed"
@@ -33,13 +34,13 @@ def _coordinates(regions: Regions) -> Iterable[tuple[str, int, int]]:
 
 
 def bed(regions: Regions, *columns: Sequence[object]) -> bytes:
-    return tables.to_tsv(
+    return tsv.to_tsv(
         None, ((*place, *rest) for place, *rest in zip(_coordinates(regions), *columns, strict=True))
     )
 
 
 def _table(header: Sequence[str], columns: Iterable[Any]) -> bytes:
-    return tables.to_tsv(header, ()) + tables.exact_rows(columns)
+    return tsv.to_tsv(header, ()) + tsv.exact_rows(columns)
 
 
 def _places(regions: Regions) -> list[Any]:
@@ -102,7 +103,7 @@ def _epistate_tables(names: Sequence[str], epistates: Epistates) -> dict[str, by
     places = _places(epistates.markers)
     return {
         LAMBDAS: _fractions_table(names, epistates.markers, epistates.lambdas),
-        THETAS: tables.exact_rows([*places, *places, as_lists(epistates.high), as_lists(epistates.low)]),
+        THETAS: tsv.exact_rows([*places, *places, as_lists(epistates.high), as_lists(epistates.low)]),
     }
 
 
@@ -118,7 +119,7 @@ def _uxm_tables(names: Sequence[str], classes: Classes) -> dict[str, bytes]:
     ]
     u_class = classes.take(~classes.is_m_class)
     contents = {
-        f"uxm.l{classes.min_cpgs}.tsv": tables.to_tsv(header, zip(*columns, strict=True)),
+        f"uxm.l{classes.min_cpgs}.tsv": tsv.to_tsv(header, zip(*columns, strict=True)),
         PERCENT_U: _fractions_table(names, u_class.markers, u_class.fractions),
     }
     if classes.depth is not None:
@@ -138,11 +139,11 @@ def _donors_table(names: Sequence[str], donors: Donors) -> bytes:
         for kind, leaks in vars(donors).items()
         for name, row in zip(names, leaks, strict=True)
     )
-    return tables.to_tsv(["input", "donor", *names], rows)
+    return tsv.to_tsv(["input", "donor", *names], rows)
 
 
 def read_states(path: str, n_types: int) -> States:
-    table = tables.read(tables.sniff(path, 4, what="fragment states"))
+    table = tables.read(sniff(path, 4, what="fragment states"))
     markers, places = from_table(table)
     values = np.column_stack([table.numbers(column) for column in range(3, table.layout.width)])
     if values.shape[1] != n_types * N_STATES:

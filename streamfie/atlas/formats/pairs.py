@@ -11,8 +11,9 @@ from streamfie.atlas.parts.counts import Counts, are_windows
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError, some
 from streamfie.io import region_tables, tables
+from streamfie.io.layout import Layout, has_coordinate, plain_name
 from streamfie.io.region_tables import CONTIG_HEADERS
-from streamfie.io.tables import Layout, Table
+from streamfie.io.tables import Table
 
 _ROLE = re.compile(r"(.+?)[\s_.:-]+(?:(meth|methylated)|(cov|coverage|depth|total))", re.IGNORECASE)
 # Published counts are fraction × depth, with the fraction rounded.
@@ -27,7 +28,7 @@ Pairs = dict[str, tuple[int, int]]
 def second_coordinates(layout: Layout) -> int | None:
     """The column where a table gives contig, start and end once more."""
     for column in range(max(region_tables.coordinate_columns(layout)) + 1, layout.width - 2):
-        name = tables.plain_name(layout.header[column]) if layout.header else ""
+        name = plain_name(layout.header[column]) if layout.header else ""
         repeats = all(row[column : column + 3] == row[:3] for row in layout.rows)
         if name.rstrip("0123456789") in CONTIG_HEADERS or (repeats and layout.rows):
             return column
@@ -56,7 +57,7 @@ def without_notes(layout: Layout, columns: Sequence[int]) -> list[int]:
         cells = [
             row[column] for row in layout.rows if column < len(row) and row[column] not in tables.MISSING
         ]
-        has_words = bool(cells) and not any(tables.has_coordinate(("", cell)) for cell in cells)
+        has_words = bool(cells) and not any(has_coordinate(("", cell)) for cell in cells)
         return has_words or not (cells or layout.header[column])
 
     return [column for column in columns if not is_note(column)]

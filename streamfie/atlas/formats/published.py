@@ -12,8 +12,9 @@ from streamfie.core.ragged import offsets_of
 from streamfie.core.regions import Regions, are_cpg_indices
 from streamfie.errors import InputError, UsageError, some
 from streamfie.io import bgzf, region_tables, tables
+from streamfie.io.layout import Layout, sniff
 from streamfie.io.progress import log
-from streamfie.io.tables import Layout, Table
+from streamfie.io.tables import Table
 
 UXM_HEADERS = ("startcpg", "endcpg", "target", "name", "direction")
 # CpGs of a per-CpG atlas that lie this close are taken to be one marker.
@@ -28,7 +29,7 @@ def read(path: str, thetas: str | None) -> Atlas:
         raise InputError(
             f"{path}: its rows are array probes, which have no coordinates. Use a sequencing atlas."
         )
-    layout = tables.sniff(path, 4, what="an atlas (contig, start, end, then the cell types' columns)")
+    layout = sniff(path, 4, what="an atlas (contig, start, end, then the cell types' columns)")
     if not layout.header:
         raise InputError(
             f"{path}: an atlas needs a header line that names its cell types, and none was found."
@@ -88,12 +89,12 @@ def _fractions(
 
 def holds_lambdas(path: str) -> bool:
     """Among tables that come with thetas: whether this is the one that they belong to."""
-    layout = tables.sniff(path, 4, what="an atlas")
+    layout = sniff(path, 4, what="an atlas")
     return pairs.second_coordinates(layout) == 3 and not _U_TABLE_NAME.search(os.path.basename(path).lower())
 
 
 def read_depths(path: str, classes: Classes) -> np.ndarray:
-    table = tables.read(tables.sniff(path, 4, what="depths"))
+    table = tables.read(sniff(path, 4, what="depths"))
     markers, places = region_tables.from_table(table)
     depth = np.column_stack([table.numbers(column) for column in range(3, table.layout.width)])
     if depth.shape != classes.fractions.shape or (markers.rows_in(classes.markers) < 0).any():
@@ -147,7 +148,7 @@ def _uxm(layout: Layout) -> Atlas:
 
 def _lambdas(layout: Layout, thetas_path: str) -> Atlas:
     names, _, markers, _, lambdas = _fractions(layout, list(range(6, layout.width)))
-    thetas = tables.sniff(thetas_path, 8, what="thetas (six coordinates, then two lists such as [0.9,0.8])")
+    thetas = sniff(thetas_path, 8, what="thetas (six coordinates, then two lists such as [0.9,0.8])")
     table = tables.read(replace(thetas, text_columns=(0, 6, 7)))
     found, places = region_tables.from_table(table, (0, 1, 2))
     lists = pairs.by_region(table, found, places, np.array([table.text(6), table.text(7)], object).T)

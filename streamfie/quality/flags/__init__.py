@@ -14,4 +14,9 @@ JUDGES = [import_module(f"{__name__}.{module}").flags for module in MODULES]
 
 
 def flags_of(evidence: Evidence) -> list[str]:
-    return [flag for judge in JUDGES for flag in judge(evidence)]
+    flags = []
+    for judge in JUDGES:
+        found = judge(evidence)
+        assert isinstance(found, list), f"{judge.__module__}.flags must return a list"
+        flags += found
+    return flags

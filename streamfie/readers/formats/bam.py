@@ -18,7 +18,7 @@ from streamfie.kernels.modifications import CERTAIN
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs
 from streamfie.readers.formats import transcode
-from streamfie.readers.formats.parsing import parse
+from streamfie.readers.formats.parsing import Parser
 from streamfie.readers.index import Index
 from streamfie.readers.scan import Records, Scan, require_common_contig
 from streamfie.readers.source import Account, Format, Head, Source
@@ -202,20 +202,13 @@ def _read_bam(source: Source, decoded: str | None = None) -> Iterator[Fragments]
     settings = None
     tally = np.zeros(6, np.int64)
     tags = np.zeros((len(bam_record.TAGS), 2), np.int64)
+    parser = Parser(bam.parse_alignments, _name, bam.FAULTS, bam.DROP_REASONS)
     for records in scan.records():
         settings = settings or _settings(source, records, listed is not None)
         longest = int((records.rows[:, 1] - records.rows[:, 0]).max())
         scratch = bam.Scratch(tags, np.empty(longest, np.int16), np.empty(longest, np.int32))
         alignments = _Alignments(source.path, records.data, records.rows)
-        yield parse(
-            source,
-            alignments,
-            bam.parse_alignments,
-            (settings, keys, scratch, tally),
-            bam.FAULTS,
-            bam.DROP_REASONS,
-            _name,
-        )[0]
+        yield parser.parse(source, alignments, settings, keys, scratch, tally)[0]
     _check_evidence(source, tally)
     if decoded:
         source.account.dropped += scan.source.account.dropped

@@ -12,7 +12,8 @@ import numpy as np
 from streamfie.core.fragments import SITE_COUNTS, Fragments
 from streamfie.core.ragged import LOW_BITS, find, pack
 from streamfie.errors import InputError
-from streamfie.io.tables import Layout, Table
+from streamfie.io.layout import Layout
+from streamfie.io.tables import Table
 from streamfie.readers import cpgs
 from streamfie.readers.scan import require_common_contig
 from streamfie.readers.source import Format, Head, Source

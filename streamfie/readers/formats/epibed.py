@@ -10,12 +10,13 @@ from streamfie.core.fragments import Fragments
 from streamfie.core.ragged import find, pack
 from streamfie.kernels import epibed, select
 from streamfie.readers import cpgs
-from streamfie.readers.formats.parsing import column, parse
+from streamfie.readers.formats.parsing import Parser, column
 from streamfie.readers.scan import Scan
 from streamfie.readers.source import Format, Head, Source
 
 _RUNS = re.compile(rb"(?:[A-Za-z]\d*)+")
 LONG_READ_CALLS = 20
+PARSER = Parser(epibed.parse_epibed, column(3), epibed.FAULTS, epibed.DROP_REASONS)
 
 
 def _recognises(head: Head, is_v2: bool) -> bool:
@@ -32,9 +33,7 @@ def _recognises(head: Head, is_v2: bool) -> bool:
 def _read(source: Source, is_v2: bool) -> Iterator[Fragments]:
     is_unstranded = False
     for records in Scan(source, source.regions, select.Extent(select.INTERVAL, 1, 2)).records():
-        fragments, _ = parse(
-            source, records, epibed.parse_epibed, (is_v2,), epibed.FAULTS, epibed.DROP_REASONS, column(3)
-        )
+        fragments, _ = PARSER.parse(source, records, is_v2)
         if is_unstranded or (
             len(fragments.sites) > LONG_READ_CALLS * len(fragments) or len(records.data) > 500 * len(records)
         ):

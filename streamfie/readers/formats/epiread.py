@@ -11,7 +11,7 @@ from streamfie.core.fragments import Fragments
 from streamfie.core.ragged import pack
 from streamfie.kernels import epiread, select
 from streamfie.readers import cpgs
-from streamfie.readers.formats.parsing import column, parse
+from streamfie.readers.formats.parsing import Parser, column
 from streamfie.readers.scan import Records, Scan
 from streamfie.readers.source import Format, Head, LookBackTooShort, Source
 
@@ -45,19 +45,13 @@ def _read(source: Source, is_merged: bool, is_listed: bool) -> Iterator[Fragment
     if not is_listed:
         keys = cpgs.required(source, "its rows give only their first CpG", flank=source.look_back).keys
     layout = select.Extent(select.INTERVAL, 1, 2) if is_merged else select.Extent(select.SITES, 4, 4)
+    parser = Parser(
+        epiread.parse_epireads, column(3 if is_merged else 1), epiread.FAULTS, epiread.DROP_REASONS
+    )
     first_sites = []
     off_list = 0
     for records in Scan(source, source.regions, layout).records():
-        settings = (is_merged, is_listed, keys)
-        fragments, drop_reasons = parse(
-            source,
-            records,
-            epiread.parse_epireads,
-            settings,
-            epiread.FAULTS,
-            epiread.DROP_REASONS,
-            column(3 if is_merged else 1),
-        )
+        fragments, drop_reasons = parser.parse(source, records, is_merged, is_listed, keys)
         for row in np.flatnonzero(drop_reasons == epiread.OFF_LIST).tolist():
             if is_merged and (span := _span(records, row)) > source.look_back:
                 raise LookBackTooShort(span)

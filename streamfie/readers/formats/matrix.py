@@ -13,7 +13,8 @@ from streamfie.core.fragments import REGION_COUNTS, SITE_COUNTS, Fragments
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError, some
 from streamfie.io import files, region_tables, tables
-from streamfie.io.tables import Layout, Table
+from streamfie.io.layout import Layout, sniff
+from streamfie.io.tables import Table
 from streamfie.readers.scan import require_common_contig
 from streamfie.readers.source import Format, Head, Source
 
@@ -30,7 +31,7 @@ _matrices: Shared[_Matrix] = Shared(1)
 
 
 def _layout(path: str) -> Layout:
-    return tables.sniff(path, 5, what="a CelFiE matrix")
+    return sniff(path, 5, what="a CelFiE matrix")
 
 
 def _sample_columns(layout: Layout) -> range:

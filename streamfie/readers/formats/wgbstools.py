@@ -14,10 +14,11 @@ from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.kernels import pat, select
 from streamfie.readers import cpgs
-from streamfie.readers.formats.parsing import column, parse
+from streamfie.readers.formats.parsing import Parser, column
 from streamfie.readers.scan import Contigs, Scan
 from streamfie.readers.source import Format, Head, Source
 
+PAT_PARSER = Parser(pat.parse_pat, column(4), pat.FAULTS)
 CPGS_PER_BATCH = 1 << 20
 _PATTERN = re.compile(rb"[CTH.]+")
 
@@ -87,9 +88,8 @@ def _read_pat(source: Source) -> Iterator[Fragments]:
     numbering = _Numbering.of(source)
     scan = Scan(source, numbering.regions, select.Extent(select.PATTERN, 1, 1))
     for records in scan.records():
-        yield numbering.to_positions(
-            parse(source, records, pat.parse_pat, (), pat.FAULTS, ("",), column(4))[0]
-        )
+        fragments, _ = PAT_PARSER.parse(source, records)
+        yield numbering.to_positions(fragments)
     numbering.check(source.path, scan.contigs)
 
 

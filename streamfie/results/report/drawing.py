@@ -7,7 +7,7 @@ from dataclasses import astuple
 import numpy as np
 
 from streamfie.errors import InputError, UsageError, some, unknown_name
-from streamfie.io import tables
+from streamfie.io import tsv
 from streamfie.io.progress import log
 from streamfie.options import ReportOptions
 from streamfie.readers.cohort import read_metadata
@@ -133,7 +133,7 @@ def draw_report(results: Results, options: ReportOptions, remembered: ReportReco
         }
     if comparisons:
         rows = ((own.column, *astuple(difference)) for own in comparisons for difference in own.differences)
-        contents["comparison.tsv"] = tables.for_spreadsheets(comparison.COLUMNS, rows)
+        contents["comparison.tsv"] = tsv.for_spreadsheets(comparison.COLUMNS, rows)
     pictures = {name: contents[f"figure_{name}.svg"] for name in drawn}
     contents["report.html"] = page.render(results, metadata, pictures, comparisons, left_out)
     return Report(contents, ReportRecord(chosen, added))
