@@ -29,7 +29,8 @@ class TaskKillsWorkersError(StreamfieError):
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     """The error for a misspelt name, offering the nearest valid one."""
     names = {known.casefold(): known for known in valid}
-    nearest = difflib.get_close_matches(name.casefold(), names, n=1, cutoff=0.5)
+    begun = [known for known in names if name and known.startswith(name.casefold())]
+    nearest = sorted(begun, key=len) or difflib.get_close_matches(name.casefold(), names, n=1, cutoff=0.5)
     hint = f"Did you mean {names[nearest[0]]!r}?" if nearest else f"Choose from {some(names.values(), 40)}."
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
 

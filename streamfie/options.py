@@ -122,7 +122,11 @@ class ReadOptions(Options):
     snp_quality: float = option(60.0, "Least genotype quality of a variant.", "GQ", least=0)
     common_snp_quality: float = option(15.0, "Least genotype quality of a common variant.", "GQ", least=0)
     min_mapq: int | None = option(
-        None, "Alignments: least mapping quality. [default: 40; 10 for long reads]", "N", least=0, most=255
+        None,
+        "Alignments: least mapping quality. [default: 40; 10 for Bismark and long reads]",
+        "N",
+        least=0,
+        most=255,
     )
     min_base_quality: int | None = option(
         None, "Alignments: least base quality. [default: 20; 0 for long reads]", "N", least=0, most=255
@@ -192,7 +196,7 @@ class BuildOptions(Options):
         choices=("optimum", "paper"),
     )
     min_cpgs: int = option(
-        4, "Least calls of a fragment that counts towards U fractions.", "N", least=1, most=99
+        4, "Least calls of a fragment that counts towards U fractions.", "N", least=2, most=99
     )
 
 

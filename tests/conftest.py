@@ -1,5 +1,6 @@
 import contextlib
 import io
+import itertools
 import os
 import shutil
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import Site, tables_of
 from hypothesis import settings
+from molecules import Genome
 
 import streamfie
 from streamfie import cli
@@ -118,3 +120,30 @@ def undisturbed(cohort, tmp_path, run):
 def without_figures(monkeypatch):
     """Rendering them is most of a small run."""
     monkeypatch.setattr("streamfie.results.report.figures.render", lambda *_: b"")
+
+
+@pytest.fixture(scope="session")
+def genome(tmp_path_factory):
+    """Its files are in `genome.folder`."""
+    made = Genome()
+    made.folder = tmp_path_factory.mktemp("genome")
+    made.save(made.folder)
+    return made
+
+
+@pytest.fixture
+def study(genome, tmp_path, run):
+    """Ingest files over the genome's markers into a fresh store, and perhaps fit them. Returns the folder."""
+    folders = (tmp_path / f"study{number}" for number in itertools.count())
+
+    def study(*arguments, atlas=None, regions="uxm.l4.tsv", status=0, fit=()):
+        folder = next(folders)
+        common = ("--store", folder / "store")
+        study.said = run(
+            "ingest", *arguments, "--regions", genome.folder / regions, *common, status=status
+        ).err
+        if atlas:
+            study.said += run("fit", *common, "--atlas", genome.folder / atlas, "--out", folder, *fit).err
+        return folder
+
+    return study

@@ -3,14 +3,17 @@
 import http.server
 import os
 import re
+import shutil
 import threading
 import urllib.request
 
 import pyarrow.fs
+import pysam
 import pytest
 from helpers import server, stored, tables_of, unused_port, write
 
 import streamfie
+from streamfie.io import remote
 
 SECRET = "s3cr3tsignature"
 
@@ -23,6 +26,10 @@ def web(cohort):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             path, fault = cohort / self.path[1:].partition("?")[0], faults.pop() if faults else None
+            if fault == "later":
+                self.send_response(429)
+                self.send_header("Retry-After", "7")
+                return self.end_headers()
             if fault == "busy" or not path.is_file():
                 return self.send_error(503 if fault else 404)
             data = path.read_bytes()
@@ -30,6 +37,8 @@ def web(cohort):
             self.send_response(200 if fault == "whole" else 206)
             self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
             self.send_header("Content-Length", last + 1 - first)
+            if path.suffix == ".gz":
+                self.send_header("Content-Encoding", "gzip")
             self.end_headers()
             self.wfile.write(data[first : last + (fault != "cut")])
 
@@ -86,6 +95,86 @@ def test_a_server_that_will_not_do(web, tmp_path, run, fault, words):
         in run("ingest", "a.gz", "--regions", f"{address}/regions.bed", "--store", tmp_path, status=1).err
     )
     assert len(faults) >= 95
+
+
+def test_retry_after_is_waited_for(web, monkeypatch):
+    address, faults = web
+    faults.append("later")
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
+    assert streamfie.io.files.exists(f"{address}/regions.bed") and waits == [7]
+
+
+def test_a_bucket_that_may_not_be_listed(cohort, tmp_path, run, monkeypatch):
+    """S3 then answers 403 for whatever is absent."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            path = cohort / "reads" / self.path.removeprefix("/reads/")
+            data = path.read_bytes() if path.is_file() else b""
+            first, last = map(int, re.findall(r"\d+", self.headers["Range"] or f"0-{len(data) - 1}"))
+            self.send_response(200 if data else 403)
+            self.send_header("Content-Length", len(data[first : last + 1]))
+            self.end_headers()
+            return data[first : last + 1]
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        settings = {
+            "ENDPOINT_URL": f"http://127.0.0.1:{running.server_port}",
+            "EC2_METADATA_DISABLED": "true",
+        }
+        for name, value in (settings | {"ACCESS_KEY_ID": "tester", "SECRET_ACCESS_KEY": SECRET}).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        run(
+            "ingest",
+            "s3://reads/sample1.epiread.gz",
+            "--regions",
+            cohort / "regions.bed",
+            "--store",
+            tmp_path,
+        )
+        running.shutdown()
+    assert stored(tmp_path) == stored(cohort / "store", "sample1")
+
+
+@pytest.mark.parametrize(("usual", "used"), [("eu-west-1", "us-west-2"), ("cn-north-1", "cn-north-1")])
+def test_a_buckets_own_region_comes_first(monkeypatch, usual, used):
+    monkeypatch.setenv("AWS_REGION", usual)
+    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
+    monkeypatch.setattr(pyarrow.fs, "resolve_s3_region", lambda _: "us-west-2")
+    monkeypatch.setattr(pyarrow.fs, "S3FileSystem", lambda **given: given["region"])
+    assert remote.s3("s3://public-data/a.bam") == (used, "public-data/a.bam")
+
+
+def test_a_crams_reference_is_never_downloaded(genome, study, web, tmp_path):
+    address, faults = web
+    faults.append("busy")
+    header = {
+        "SQ": [
+            {"SN": name, "LN": len(bases), "UR": f"{address}/g.fa"} for name, bases in genome.bases.items()
+        ]
+    }
+    fasta = shutil.copy(genome.folder / "genome.fa", tmp_path / "g.fa")
+    with pysam.AlignmentFile(tmp_path / "a.cram", "wc", header=header, reference_filename=str(fasta)) as out:
+        for read in genome.single_reads(genome.molecules(depth=2)):
+            out.write(pysam.AlignedSegment.fromstring("\t".join(map(str, read.bismark())), out.header))
+    os.remove(fasta)
+    study(
+        tmp_path / "a.cram",
+        "--fasta",
+        write(tmp_path / "part.fa", [[">chr1"], [genome.bases["chr1"]]]),
+        status=1,
+    )
+    assert "not the reference that it was written with" in study.said and faults == ["busy"]
+    # Before 1.22, htslib also asked a public server.
+    assert tuple(map(int, pysam.version.__htslib_version__.split(".")[:2])) >= (1, 22)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from streamfie import models
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
 from streamfie.core import hashing
+from streamfie.core.qc import Qc
 from streamfie.core.regions import Regions
 from streamfie.engine import cluster
 from streamfie.engine.batches import Batches
@@ -26,6 +27,7 @@ from streamfie.options import Compute, FitOptions
 from streamfie.readers.sample import describe_absent
 from streamfie.results import history
 from streamfie.results.folder import Report, ResultsFolder
+from streamfie.results.qc_tables import QcTables
 from streamfie.results.tables import Results, RunRecord
 from streamfie.store import Entry, Store
 from streamfie.version import __version__
@@ -137,8 +139,8 @@ def fit_store(
         raise InputError(f"{store.path} holds no samples. Add some with `streamfie ingest`.")
     batches = Batches.of(entries, chosen.atlas, regions, options)
     inputs = {"store": store.path, **shared_inputs(chosen, options)}
-    twins = history.twins_among(batches.usable)
-    samples = history.fingerprints(batches.usable, twins)
+    flags = history.flags_before_the_fit(batches.usable)
+    samples = history.fingerprints(batches.usable)
     reasons = history.reasons_to_fit(previous, inputs, samples, options.is_joint)
 
     estimates = {name: Estimate.failed(name, message) for name, message in batches.refused.items()}
@@ -148,6 +150,7 @@ def fit_store(
     fitted_atlas = previous.fitted_atlas if previous and not reasons else None
     workers.require_visible([store.manifest_path] if store.path else [])
     for fitting, batch in batches.fittings:
+        _say_unused_options(fitting.model, options)
         due = [stored for stored in batch if stored.receipt.sample in reasons]
         if due and options.is_joint:
             checkpoint = Checkpoint(
@@ -156,7 +159,7 @@ def fit_store(
             found, fitted_atlas = estimate_jointly(due, fitting, workers, checkpoint)
         else:
             found = list(track(estimate_each(due, fitting, workers), len(due), "Fitting"))
-        estimates |= {estimate.sample: _with_twins(estimate, twins) for estimate in found}
+        estimates |= {estimate.sample: _with_flags(estimate, flags[estimate.sample]) for estimate in found}
 
     ordered = [_with_notes(estimates[name], entry) for name, entry in entries.items()]
     first = batches.fittings[0][0].model if batches.fittings else None
@@ -175,14 +178,20 @@ def fit_store(
         changes=history.changes(previous, ordered, cell_types, reasons),
         metadata={name: entry.record.metadata for name, entry in entries.items() if entry.record.metadata},
     )
-    return Results(run, ordered, fitted_atlas)
+    measured = {name: entry.stored.receipt.qc if entry.stored else Qc() for name, entry in entries.items()}
+    return Results(run, ordered, fitted_atlas, QcTables.of(measured))
 
 
-def _with_twins(estimate: Estimate, twins: Mapping[str, str]) -> Estimate:
-    if estimate.status != "ok" or estimate.sample not in twins:
+def _say_unused_options(model: Model, options: FitOptions) -> None:
+    for name in options.changed():
+        if why := model.why_unused(name, options):
+            log.warning("--%s is not used, since %s", name.replace("_", "-"), why)
+
+
+def _with_flags(estimate: Estimate, flags: list[str]) -> Estimate:
+    if estimate.status != "ok":
         return estimate
-    flag = f"duplicate: it holds the same data as {twins[estimate.sample]}"
-    return replace(estimate, flags="; ".join(filter(None, (estimate.flags, flag))))
+    return replace(estimate, flags="; ".join(filter(None, (*flags, estimate.flags))))
 
 
 def _with_notes(estimate: Estimate, entry: Entry) -> Estimate:

@@ -20,6 +20,7 @@ from streamfie.options import Compute, FitOptions, ReadOptions
 from streamfie.quality.expectations import Expectations
 from streamfie.quality.marker_sums import MarkerSums
 from streamfie.quality.markers import Markers
+from streamfie.quality.qc.conversion import excess_failure
 from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import collapse
 from streamfie.readers.sample import read_sample
@@ -64,7 +65,7 @@ class _Fitted:
         usable = {
             name: entry.stored for name, entry in entries.items() if entry.stored and name in run.samples
         }
-        prints = history.fingerprints(usable, history.twins_among(usable))
+        prints = history.fingerprints({name: entries[name] for name in usable})
         if run.format_version == 1:
             prints = {name: hashing.digest(stored.receipt.inputs) for name, stored in usable.items()}
         is_same_sample = prints.get(sample) == run.samples[sample]
@@ -85,7 +86,7 @@ class _Fitted:
             stored,
             entries[sample].record.paths or stored.receipt.paths,
             regions,
-            model,
+            model.allowing_for(excess_failure(stored.receipt.qc)),
             expected,
             np.array(estimates[sample].proportion),
         )

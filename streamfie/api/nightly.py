@@ -92,12 +92,16 @@ def preview(config: Config) -> list[tuple[str, str, str]]:
     if config.samples and config.report.samples is None:
         named_columns({job.sample.name: job.sample.metadata for job in jobs}, config.report.group_by)
     stored = {
-        job.sample.name: entry.stored
-        for job in jobs
+        job.sample.name: Entry(
+            replace(entry.record, metadata=job.sample.metadata or entry.record.metadata), entry.stored
+        )
+        for job in sorted(jobs, key=lambda job: natural_order(job.sample.name))
         if (entry := entries.get(job.sample.name)) and entry.stored and not job.refusal
     }
-    require_usable(night.chosen.atlas, config.fit, list(stored.values()))
-    samples = history.fingerprints(stored, history.twins_among(stored))
+    require_usable(
+        night.chosen.atlas, config.fit, [entry.stored for entry in stored.values() if entry.stored]
+    )
+    samples = history.fingerprints(stored)
     samples |= {job.sample.name: "to be read" for job in jobs if job.reason and job.is_readable}
     inputs = fit.shared_inputs(night.chosen, config.fit)
     reasons = history.reasons_to_fit(night.previous, inputs, samples, config.fit.is_joint)

@@ -11,6 +11,8 @@ from streamfie.core.ragged import offsets_of, spans
 METHYLATED = ord("C")
 UNMETHYLATED = ord("T")
 MISSING = ord(".")
+_INVERTED = np.arange(256, dtype=np.uint8)
+_INVERTED[[METHYLATED, UNMETHYLATED]] = UNMETHYLATED, METHYLATED
 
 # What a sample's rows are.
 READS = "reads"
@@ -155,6 +157,10 @@ class Fragments:
             self.counts[rows],
             self.mates[rows],
         )
+
+    def invert_calls(self) -> None:
+        """In place: for TAPS, where the converted cytosines are the methylated ones."""
+        self.calls[:] = _INVERTED[self.calls]
 
     def keep_calls(self, flags: np.ndarray) -> "Fragments":
         """The same rows with only the flagged sites."""

@@ -17,7 +17,7 @@ from streamfie.store import Entry, Stored
 @dataclass(frozen=True)
 class Batches:
     fittings: list[tuple[Fitting, list[Stored]]]  # one for each model and kind of coordinates
-    usable: dict[str, Stored]  # the samples that some model suits
+    usable: dict[str, Entry]  # the samples that some model suits
     models: list[str]  # the names of those models
     refused: dict[str, str]  # why each sample that is in no fitting is not
 
@@ -35,7 +35,7 @@ class Batches:
                 refused[name] = describe(error)
             else:
                 alike.setdefault((kind, stored[name].receipt.coordinates), []).append(stored[name])
-        usable = {name: own for name, own in stored.items() if name not in refused}
+        usable = {name: entry for name, entry in entries.items() if name not in refused}
         fittings = []
         for (kind, coordinates), batch in alike.items():
             try:

@@ -15,6 +15,7 @@ from streamfie.models.solver import Move
 from streamfie.quality.evidence import Evidence
 from streamfie.quality.flags import flags_of
 from streamfie.quality.intervals import CALLS_PER_FRAGMENT, Intervals, Optimum, intervals
+from streamfie.quality.qc.conversion import excess_failure
 from streamfie.store import Stored
 
 # Blood donors who were left out of an atlas differ from it by this many times the squared misfit that they show.
@@ -54,7 +55,7 @@ def _estimate_in_task(sample: Stored, fitting: Fitting, memory: int) -> Estimate
 
 
 def _estimate(sample: Stored, fitting: Fitting, workers: Workers) -> Estimate:
-    model = fitting.model
+    model = fitting.model.allowing_for(excess_failure(sample.receipt.qc))
     subsample = fitting.checked_subsample(sample)
     plans = tiles.plan_tiles([sample], tiles.spans_of(sample, model), workers)
     kind = tiles.LearningProblem if model.learns_atlas else tiles.TiledProblem

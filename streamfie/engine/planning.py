@@ -15,7 +15,7 @@ from streamfie.store import Entry, Store
 from streamfie.store.schema import UNKNOWN_SHEET
 
 # Raise this when a release changes what ingest stores: every sample is then read again.
-REVISION = 1
+REVISION = 2
 FILE_OPTIONS = ("cpgs", "fasta", "snps", "common_snps")
 
 

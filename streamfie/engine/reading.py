@@ -12,6 +12,7 @@ from streamfie.errors import InputError, redacted, some
 from streamfie.io import files
 from streamfie.io.progress import log, track
 from streamfie.options import ReadOptions
+from streamfie.quality.qc import qc_flags
 from streamfie.readers import cpgs
 from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import collapse
@@ -79,6 +80,8 @@ def carry_out(plan: Plan, workers: cluster.Workers, arriving: Collection[str] = 
             result.read.append(name)
             for note in outcome.notes:
                 log.info("%s: %s", name, note)
+            for flag in qc_flags(outcome.qc, job.sample.metadata):
+                log.warning("%s: %s", name, flag)
     result.read.sort()
     return result
 
@@ -129,6 +132,7 @@ def _ingest_sample(job: Job, shared: tuple[Store, Regions, ReadOptions, int]) ->
         kept=reading.account.kept,
         dropped=dict(sorted(reading.account.dropped.items())),
         absent_contigs=reading.absent_contigs,
+        qc=reading.qc,
         notes=redacted(reading.account.notes),
     )
     batches = (collapse(batch, reading.regions) for batch in reading.batches)

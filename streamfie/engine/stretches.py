@@ -16,7 +16,7 @@ from streamfie.errors import UsageError
 from streamfie.io import files, tables
 from streamfie.io.layout import Layout, sniff
 from streamfie.options import ReadOptions
-from streamfie.readers import cpgs
+from streamfie.readers.fasta import open_fasta
 
 PIECE_BASES = 1 << 22
 
@@ -61,7 +61,7 @@ def whole_genome(reading: ReadOptions) -> Regions:
     elif reading.fasta:
         with (
             tempfile.TemporaryDirectory() as scratch,
-            cpgs.open_fasta(files.absolute(reading.fasta), scratch) as fasta,
+            open_fasta(files.absolute(reading.fasta), scratch) as fasta,
         ):
             lengths = dict(zip(fasta.references, fasta.lengths, strict=True))
     else:

@@ -82,6 +82,16 @@ def exists(path: str) -> bool:
     return os.path.exists(path)
 
 
+def may_be_read(path: str) -> bool:
+    """For a file that can be done without. S3 denies access to an absent one, unless the bucket may be listed."""
+    try:
+        return exists(path)
+    except OSError as error:
+        if is_s3(path) and "ACCESS_DENIED" in str(error):
+            return False
+        raise
+
+
 def is_file(path: str) -> bool:
     return exists(path) if is_remote(path) else os.path.isfile(path)
 

@@ -14,6 +14,9 @@ from streamfie.io.tables import Table
 CONTIG_HEADERS = ("chr", "chrom", "chromosome", "contig", "seqnames", "seqname")
 START_HEADERS = ("start", "chromstart", "begin")
 END_HEADERS = ("end", "chromend", "stop")
+# A few BED rows with a number as their name, and a score, can look like blocks.
+MOST_BED_SCORE = 1000
+LEAST_PAIRS_IN_STEP = 3
 
 
 def coordinate_columns(layout: Layout) -> tuple[int, int, int]:
@@ -51,18 +54,32 @@ def _cpg_indices(table: Table, start: np.ndarray, end: np.ndarray) -> tuple[np.n
         end_cpg = table.integers(4, NO_INDEX)
     except InputError:
         return ()
-    # Without a header, columns 4 and 5 are indices only if they count CpGs the way positions run.
     known = start_cpg != NO_INDEX
-    cpgs = (end_cpg - start_cpg)[known]
-    order = np.lexsort((start[known], table.categories(0)[1][known]))
-    same_contig = np.diff(table.categories(0)[1][known][order]) == 0
-    in_step = (np.diff(start_cpg[known][order])[same_contig] >= 0).all() and len(
-        set(start_cpg[known])
-    ) * 2 > len(cpgs)
-    apart = same_contig & (start[known][order][1:] > end[known][order][:-1])
-    in_step = in_step and (start_cpg[known][order][1:] >= end_cpg[known][order][:-1])[apart].all()
-    fits = (cpgs > 0).all() and (cpgs <= (end - start)[known] // 2 + 1).all() and (start_cpg[known] > 0).all()
-    return (start_cpg, end_cpg) if known.any() and in_step and fits else ()
+    contig = table.categories(0)[1]
+    are_indices = known.any() and _count_cpgs(
+        contig[known], start[known], end[known], start_cpg[known], end_cpg[known]
+    )
+    return (start_cpg, end_cpg) if are_indices else ()
+
+
+def _count_cpgs(
+    contig: np.ndarray, start: np.ndarray, end: np.ndarray, start_cpg: np.ndarray, end_cpg: np.ndarray
+) -> bool:
+    """Without a header, columns 4 and 5 are indices only if they count CpGs the way positions run."""
+    n_cpgs = end_cpg - start_cpg
+    if ((start_cpg <= 0) | (n_cpgs <= 0) | (n_cpgs > (end - start) // 2 + 1)).any():
+        return False
+    order = np.lexsort((start, contig))
+    is_pair = np.diff(contig[order]) == 0
+    before = order[:-1][is_pair]
+    after = order[1:][is_pair]
+    is_apart = start[after] > end[before]
+    is_in_step = np.where(
+        is_apart, start_cpg[after] >= end_cpg[before], start_cpg[after] >= start_cpg[before]
+    )
+    is_varied = 2 * len(np.unique(start_cpg)) > len(start_cpg)
+    could_be_chance = end_cpg.max() <= MOST_BED_SCORE and len(before) < LEAST_PAIRS_IN_STEP
+    return bool(is_in_step.all() and is_varied and not could_be_chance)
 
 
 def parse_typed(text: str) -> Regions | None:

@@ -15,6 +15,8 @@ ATTEMPTS = 5
 CONNECT_SECONDS = 10
 READ_SECONDS = 60
 REQUESTS_AHEAD = 16
+LONGEST_RETRY_AFTER = 60
+SEPARATE_CLOUDS = ("cn-", "us-gov-", "us-iso", "eusc-")
 
 
 def s3(url: str) -> tuple[Any, str]:
@@ -31,11 +33,25 @@ def _s3(bucket: str, endpoint: str | None, region: str | None, _secret: str | No
 
     return fs.S3FileSystem(
         endpoint_override=endpoint,
-        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
+        region=region or "us-east-1" if endpoint else _region_of(bucket, region),
         retry_strategy=fs.AwsStandardS3RetryStrategy(ATTEMPTS),
         connect_timeout=CONNECT_SECONDS,
         request_timeout=READ_SECONDS,
     )
+
+
+def _region_of(bucket: str, usual: str | None) -> str:
+    """A bucket's own, since a public one is seldom in the user's. Separate clouds do not know each other's buckets."""
+    from pyarrow import fs
+
+    if usual and usual.startswith(SEPARATE_CLOUDS):
+        return usual
+    try:
+        return str(fs.resolve_s3_region(bucket))
+    except OSError:
+        if not usual:
+            raise
+        return usual
 
 
 @functools.cache
@@ -47,7 +63,7 @@ def _session() -> Any:
         ATTEMPTS - 1,
         backoff_factor=0.2,
         status_forcelist=(429, 500, 502, 503, 504),
-        respect_retry_after_header=False,
+        retry_after_max=LONGEST_RETRY_AFTER,
     )
     session = requests.Session()
     adapter = requests.adapters.HTTPAdapter(max_retries=retries, pool_maxsize=64)
@@ -70,6 +86,7 @@ class HttpFile(io.RawIOBase):
 
     def _get(self, first: int, last: int) -> tuple[bytes, Any]:
         import requests
+        import urllib3
 
         headers = {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"}
         host = urllib.parse.urlsplit(self.url).hostname
@@ -90,8 +107,9 @@ class HttpFile(io.RawIOBase):
                 if reply.status_code != 206:
                     raise OSError(f"HTTP status {reply.status_code}, where a range request needs 206")
                 try:
-                    return reply.content, reply.headers
-                except requests.RequestException:
+                    # Servers label a .gz file as gzip-encoded, and its bytes are wanted as they are.
+                    return reply.raw.read(decode_content=False), reply.headers
+                except urllib3.exceptions.HTTPError:
                     continue
         raise ConnectionError(f"{host} broke off {ATTEMPTS} replies")
 

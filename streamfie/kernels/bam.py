@@ -1,93 +1,94 @@
-"""Call methylation from BAM records: by conversion at listed CpGs, by Bismark's XM, or by MM and ML."""
+"""From BAM records to calls: filter each read, call it, and measure it for QC."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from streamfie.core import qc
 from streamfie.core.fragments import METHYLATED, MISSING, UNMETHYLATED, FragmentArrays
+from streamfie.kernels import bam_calls, bam_dialects, bam_qc, kernel, modifications
 from streamfie.kernels import bam_record as bam
-from streamfie.kernels import kernel, modifications
-from streamfie.kernels.bam_record import A, C, G, T, base, int32, tag_integer, tag_kind, tag_letter, uint16
-from streamfie.kernels.modifications import KNOWN
+from streamfie.kernels.bam_calls import Block, Calls, Read
+from streamfie.kernels.bam_qc import ALL, RETAINED, Genome
+from streamfie.kernels.bam_record import int32, tag_integer, tag_kind, tag_size, uint16
 from streamfie.kernels.parsing import Batch, mate_key
-from streamfie.kernels.text import first_above, read_number
+from streamfie.kernels.text import DOT
 
-FAULTS = (
-    "",
-    "its tags are malformed",
-    "its CIGAR or XM tag does not fit its sequence",
-    "its MM and ML tags do not fit its sequence",
-    "no XM tag",
+FAULTS = ("", "its tags are malformed", "its CIGAR or XM tag does not fit its sequence", "no XM tag")
+SOUND, BAD_TAGS, BAD_LENGTH, NO_XM = range(len(FAULTS))
+DROP_REASONS = ("", *qc.NOT_MOLECULES, *qc.FILTERS)
+UNMAPPED, SECONDARY, DUPLEX_PARENT = range(1, 4)
+FAILED, DUPLICATE, IMPROPER, LOW_MAPQ, LOW_SCORE, SHORT, NO_MM, UNCONVERTED, WRONG_STRAND = range(
+    4, len(DROP_REASONS)
 )
-SOUND, BAD_TAGS, BAD_LENGTH, BAD_MODIFICATIONS, NO_XM = range(len(FAULTS))
-DROP_REASONS = (
-    "",
-    "unmapped",
-    "secondary",
-    "failed quality control",
-    "duplicate",
-    "not a proper pair",
-    "low mapping quality",
-    "low alignment score",
-    "shorter than 10 bases",
-    "no usable MM tag",
-)
-KEPT, UNMAPPED, SECONDARY, FAILED, DUPLICATE, IMPROPER, LOW_MAPQ, LOW_SCORE, SHORT, NO_MM = range(
-    len(DROP_REASONS)
-)
+# How calls are made.
 CONVERSION, XM_TAG, MM_TAGS = range(3)
-# Evidence for the checks of reference and chemistry.
-CPGS_SEEN, CPGS_INTACT, OTHER_C, OTHER_T, CALLED_C, CALLED_T = range(6)
-BASES_TO_TALLY = 100_000
+# Entries of `Tally.totals`.
+OTHER_C, OTHER_T, CALLED_C, CALLED_T, CALLS, LOW_QUALITY_CALLS, SAMPLED = range(7)
+N_TOTALS = 7
+
+# BISCUIT's filters.
 LEAST_BASES = 10
 LEAST_SCORE = 40
-PAIRED = 1
-PROPER = 2
-REVERSE = 16
-SECOND = 128
+# So many bases show the chemistry, and so many cytosines give a failure rate of 1% within a few hundredths of itself.
+BASES_TO_SAMPLE = 100_000
+CYTOSINES_TO_SAMPLE = 500_000
+# A read is wholly unconverted if it has kept 19 in 20 of its cytosines outside CpGs, and at least five.
+# Neurons keep about one in twenty.
+LEAST_RETAINED = 5
+UNCONVERTED_SHARE = 0.95
+# With no reference: of the Cs and Ts outside CpGs, bisulfite leaves a few percent as C, and unconverted DNA has 40.
+MOST_C_AMONG_PYRIMIDINES = 0.28
+# Outside CpGs, an unconverted read has about as many Gs as Cs. With a fifth, its other strand was converted.
+FEW_GUANINES = 0.2
 
 
 class Settings(NamedTuple):
     method: int
     min_mapq: int
     min_base_quality: int
-    trims: tuple[int, int, int, int]  # 5' and 3' of mate 1, then of mate 2
+    trims: tuple[int, int, int, int]  # 5' and 3' of read 1, then of read 2
     least_chance: int  # of either state, for a call from ML
     keeps_duplicates: bool
     is_taps: bool
+    has_swapped_mates: bool
+    has_unreversed_bases: bool
 
 
 class Scratch(NamedTuple):
     tags: np.ndarray  # as `find_tags` fills it
-    chances: np.ndarray  # for each base of a read, as `modifications.decode` fills it
-    places: np.ndarray  # for each call of a read, its place in SEQ
-
-
-class Block(NamedTuple):
-    """Bases that are aligned without a gap."""
-
-    key: int  # the packed position of the first
-    place: int  # its place in SEQ
-    size: int
-
-
-class Calls(NamedTuple):
-    """Room for a read's calls."""
-
-    sites: np.ndarray
-    calls: np.ndarray
+    cytosines: np.ndarray  # one read's, as in `Tally`
+    # A value for each base of a read.
+    chances: np.ndarray
+    letters: np.ndarray
     places: np.ndarray
+
+
+class Tally(NamedTuple):
+    """What the reads show of the sample. The first three add up from batch to batch."""
+
+    totals: np.ndarray
+    cpgs: np.ndarray  # (direction and mate, CROSSED or INTACT)
+    cytosines: np.ndarray  # (kept or unconverted read, context, RETAINED or ALL)
+    lengths: np.ndarray  # for each record, its fragment's length, or 0
+    untrimmed_calls: np.ndarray  # for each call
+    m_bias_cells: np.ndarray
 
 
 @kernel
 def _drop_reason(record: np.ndarray, tags: np.ndarray, settings: Settings) -> int:
     flag = uint16(record, bam.FLAG)
-    for bit, drop_reason in ((4, UNMAPPED), (256, SECONDARY), (512, FAILED)):
-        if flag & bit:
-            return drop_reason
-    if flag & 1024 and not settings.keeps_duplicates:
+    if flag & bam.UNMAPPED:
+        return UNMAPPED
+    if flag & bam.SECONDARY:
+        return SECONDARY
+    if tag_integer(record, tags, bam.DX, 0) == -1:
+        return DUPLEX_PARENT
+    if flag & bam.FAILED:
+        return FAILED
+    if flag & bam.DUPLICATE and not settings.keeps_duplicates:
         return DUPLICATE
-    if flag & (PAIRED | PROPER) == PAIRED:
+    if flag & (bam.PAIRED | bam.PROPER) == bam.PAIRED:
         return IMPROPER
     if record[bam.MAPQ] < settings.min_mapq:
         return LOW_MAPQ
@@ -98,177 +99,190 @@ def _drop_reason(record: np.ndarray, tags: np.ndarray, settings: Settings) -> in
         and tag_integer(record, tags, bam.AS, LEAST_SCORE) < LEAST_SCORE
     ):
         return LOW_SCORE
-    return SHORT if int32(record, bam.N_BASES) < LEAST_BASES else KEPT
+    return SHORT if int32(record, bam.N_BASES) < LEAST_BASES else 0
 
 
 @kernel
-def _is_minus_strand(record: np.ndarray, sequence: int, tags: np.ndarray, is_taps: bool) -> bool:
-    """Whether methylation is read at the G."""
-    for tag, plus, minus in (
-        (bam.YD, ord("f"), ord("r")),
-        (bam.ZS, ord("+"), ord("-")),
-        (bam.XG, ord("C"), ord("G")),
-    ):
-        letter = tag_letter(record, tags, tag)
-        if letter in (plus, minus):
-            return letter == minus
-    excess = 0  # conversion leaves a + read few Cs, and a - read few Gs, whatever the library
-    for place in range(0 if is_taps else int32(record, bam.N_BASES)):
-        excess += np.int64(base(record, sequence, place) == C) - np.int64(base(record, sequence, place) == G)
-    flag = uint16(record, bam.FLAG)
-    return excess > 0 if excess else (flag & REVERSE != 0) != (flag & SECOND != 0)
+def _cigar(record: np.ndarray, tags: np.ndarray) -> tuple[int, int]:
+    """Where it begins and ends."""
+    if tag_kind(record, tags, bam.CG) == ord("B") and record[tags[bam.CG, 0] + 1] == ord("I"):
+        return tags[bam.CG, 0] + 6, tags[bam.CG, 1]  # too long for its own field
+    cigar, sequence, _, _ = bam.parts(record)
+    return cigar, sequence
 
 
 @kernel
-def _first_mate_span(record: np.ndarray, tags: np.ndarray) -> tuple[int, int]:
-    """For mate 2, the stretch of reference that it leaves to mate 1."""
-    flag = uint16(record, bam.FLAG)
-    if not flag & SECOND or int32(record, bam.MATE_CONTIG) != int32(record, bam.CONTIG):
-        return 0, 0
-    start = end = int32(record, bam.MATE_POSITION)
-    if tag_kind(record, tags, bam.MC) != ord("Z"):
-        if tags[bam.XG, 0] and not tags[bam.AS, 0]:  # Bismark uses only what lies ahead of mate 1
-            return (0, start) if flag & REVERSE else (start, 2**31)
-        # If mate 1 lies to the left its end is unknown, and joining the mates settles the overlap.
-        return (start, 2**31) if start > int32(record, bam.POSITION) and not flag & REVERSE else (0, 0)
-    at = tags[bam.MC, 0] + 1
-    stop = tags[bam.MC, 1] - 1
+def _next_block(record: np.ndarray, at: int, stop: int, last: Block) -> tuple[Block, int]:
+    """The aligned block after `last`, of size 0 if there is none, and the place in the CIGAR after it."""
+    key = last.key + last.size
+    place = last.place + last.size
     while at < stop:
-        size, at = read_number(record, at, stop)
-        if record[at] in (ord("M"), ord("D"), ord("N"), ord("="), ord("X")):
-            end += max(size, 0)
-        at += 1
-    return start, end
+        operation = record[at] & 15
+        size = (int32(record, at) & 0xFFFFFFFF) >> 4
+        at += 4
+        if size and (bam.ON_READ & bam.ON_REFERENCE) >> operation & 1:
+            return Block(key, place, size), at
+        place += size * (bam.ON_READ >> operation & 1)
+        key += size * (bam.ON_REFERENCE >> operation & 1)
+    return Block(key, place, 0), at
 
 
 @kernel
-def _tally_conversion(record: np.ndarray, sequence: int, is_minus: bool, tally: np.ndarray) -> None:
-    own, converted, partner, step = (G, A, C, -1) if is_minus else (C, T, G, 1)
-    for place in range(1, int32(record, bam.N_BASES) - 1):
-        is_cpg = base(record, sequence, place + step) == partner
-        letter = base(record, sequence, place)
-        tally[OTHER_C] += letter == own and not is_cpg
-        tally[OTHER_T] += letter == converted and not is_cpg
-
-
-@kernel
-def _conversion_calls(
-    record: np.ndarray,
-    sequence: int,
-    block: Block,
-    is_minus: bool,
+def _call(
+    read: Read,
+    key: int,
+    settings: Settings,
     cpg_keys: np.ndarray,
+    scratch: Scratch,
     out: Calls,
-    tally: np.ndarray,
-) -> int:
-    """Returns how many calls it found, as the next two do."""
-    key, place, size = block
-    sites, calls, places = out
-    own, converted, partner, step = (G, A, C, -1) if is_minus else (C, T, G, 1)
+    evidence: np.ndarray,
+) -> tuple[int, int, int]:
+    """How many calls it wrote, and where in SEQ the aligned part begins and ends."""
+    at, stop = _cigar(read.record, scratch.tags)
+    block, at = _next_block(read.record, at, stop, Block(key, 0, 0))
+    first = last = block.place
     found = 0
-    cpg = first_above(cpg_keys, key - is_minus - 1)
-    while cpg < len(cpg_keys) and cpg_keys[cpg] + is_minus < key + size:
-        at = place + cpg_keys[cpg] + is_minus - key
-        letter = base(record, sequence, at)
-        if place <= at + step < place + size:
-            tally[CPGS_SEEN] += 1
-            tally[CPGS_INTACT] += base(record, sequence, at + step) == partner
-        sites[found] = cpg_keys[cpg] & 0x7FFFFFFF
-        places[found] = at
-        calls[found] = METHYLATED if letter == own else UNMETHYLATED if letter == converted else MISSING
-        found += 1
-        cpg += 1
-    return found
-
-
-@kernel
-def _xm_calls(
-    letters: np.ndarray,
-    block: Block,
-    is_minus: bool,
-    out: Calls,
-) -> int:
-    key, place, size = block
-    sites, calls, places = out
-    found = 0
-    site = (key & 0x7FFFFFFF) - is_minus - place
-    for at in range(place, place + size):
-        if letters[at] | 32 == ord("z") and site + at >= 0:
-            sites[found] = site + at
-            places[found] = at
-            calls[found] = METHYLATED if letters[at] == ord("Z") else UNMETHYLATED
-            found += 1
-    return found
-
-
-@kernel
-def _modification_calls(
-    record: np.ndarray,
-    sequence: int,
-    block: Block,
-    chances: np.ndarray,
-    least_chance: int,
-    cpg_keys: np.ndarray,
-    out: Calls,
-    tally: np.ndarray,
-) -> int:
-    key, place, size = block
-    sites, calls, places = out
-    found = 0
-    for at in range(place, place + size):
-        if not chances[at] & KNOWN:
-            continue
-        is_minus = base(record, sequence, at) == G
-        site = key + at - place - is_minus
-        other = at - 1 if is_minus else at + 1
-        is_cpg = place <= other < place + size and base(record, sequence, other) == (C if is_minus else G)
-        if len(cpg_keys):
-            cpg = first_above(cpg_keys, site)
-            is_listed = cpg > 0 and cpg_keys[cpg - 1] == site
-            if is_listed:
-                tally[CPGS_SEEN] += 1
-                tally[CPGS_INTACT] += is_cpg
-            is_cpg = is_listed
-        if is_cpg:
-            chance = chances[at] & ~KNOWN
-            is_sure = max(chance, modifications.CERTAIN - chance) >= least_chance
-            sites[found] = site & 0x7FFFFFFF
-            places[found] = at
-            calls[found] = (
-                MISSING if not is_sure else METHYLATED if 2 * chance > modifications.CERTAIN else UNMETHYLATED
+    while block.size:
+        room = Calls(out.sites[found:], out.calls[found:], out.places[found:])
+        if settings.method == CONVERSION:
+            found += bam_calls.conversion_calls(read, block, cpg_keys, room, evidence)
+        elif settings.method == XM_TAG:
+            found += bam_calls.xm_calls(read, block, read.record[scratch.tags[bam.XM, 0] + 1 :], room)
+        else:
+            least = settings.least_chance
+            found += bam_calls.modification_calls(
+                read, block, scratch.chances, least, cpg_keys, room, evidence
             )
-            found += 1
-    return found
+        last = block.place + block.size
+        block, at = _next_block(read.record, at, stop, block)
+    return found, first, last
+
+
+@kernel
+def _is_unconverted(
+    read: Read, key: int, used: tuple[int, int], settings: Settings, genome: Genome, scratch: Scratch
+) -> bool:
+    """Also leaves the read's cytosines in the scratch. used: the part of SEQ that is aligned and not trimmed."""
+    first, stop = used
+    counted = scratch.cytosines
+    for context in range(len(counted)):
+        counted[context, RETAINED] = counted[context, ALL] = 0
+    letters = scratch.letters
+    if (
+        bam_dialects.has_xm(read.record, scratch.tags)
+        and tag_size(read.record, scratch.tags, bam.XM) == read.n_bases
+    ):
+        letters = read.record[scratch.tags[bam.XM, 0] + 1 :]
+    elif len(genome.starts):
+        for place in range(read.n_bases):
+            letters[place] = DOT
+        at, cigar_end = _cigar(read.record, scratch.tags)
+        block, at = _next_block(read.record, at, cigar_end, Block(key, 0, 0))
+        while block.size:
+            bam_qc.mark_cytosines(read, block, genome, letters)
+            block, at = _next_block(read.record, at, cigar_end, block)
+    else:
+        bam_qc.count_unmarked(read, first, stop, settings.min_base_quality, counted)
+        n_cytosines, n_converted = bam_qc.count_pyrimidines(read, first, stop)
+        return n_cytosines >= max(2 * LEAST_RETAINED, MOST_C_AMONG_PYRIMIDINES * (n_cytosines + n_converted))
+    bam_qc.count_marked(read, letters, first, stop, settings.min_base_quality, counted)
+    retained = counted[qc.CC, RETAINED] + counted[qc.CT, RETAINED] + counted[qc.CA, RETAINED]
+    total = counted[qc.CC, ALL] + counted[qc.CT, ALL] + counted[qc.CA, ALL]
+    return retained >= max(LEAST_RETAINED, UNCONVERTED_SHARE * total)
+
+
+@kernel
+def _judge_conversion(
+    read: Read,
+    key: int,
+    used: tuple[int, int],
+    calls: np.ndarray,
+    settings: Settings,
+    genome: Genome,
+    scratch: Scratch,
+    tally: Tally,
+) -> int:
+    """A drop reason, or 0. The first reads are all counted; later, only those with Cs to spare are looked at."""
+    totals = tally.totals
+    methylated = 0
+    unmethylated = 0
+    for call in calls:
+        methylated += call == METHYLATED
+        unmethylated += call == UNMETHYLATED
+    if totals[OTHER_C] + totals[OTHER_T] < BASES_TO_SAMPLE:
+        n_cytosines, n_converted = bam_qc.count_pyrimidines(read, used[0], used[1])
+        totals[OTHER_C] += n_cytosines
+        totals[OTHER_T] += n_converted
+    totals[CALLED_C] += methylated
+    totals[CALLED_T] += unmethylated
+    cytosine, _, guanine, _ = bam_dialects.strand_bases(read.is_minus)
+    n_cytosines = bam.count_base(read.record, cytosine)
+    is_sampled = totals[SAMPLED] < CYTOSINES_TO_SAMPLE
+    if settings.is_taps or not (is_sampled or n_cytosines - methylated >= LEAST_RETAINED):
+        return 0
+    is_unconverted = _is_unconverted(read, key, used, settings, genome, scratch)
+    other_guanines = bam.count_base(read.record, guanine) - len(calls)
+    if is_unconverted and other_guanines < FEW_GUANINES * (n_cytosines - len(calls)):
+        return WRONG_STRAND
+    for context in range(len(scratch.cytosines) if is_sampled else 0):
+        tally.cytosines[np.int64(is_unconverted), context, RETAINED] += scratch.cytosines[context, RETAINED]
+        tally.cytosines[np.int64(is_unconverted), context, ALL] += scratch.cytosines[context, ALL]
+        totals[SAMPLED] += scratch.cytosines[context, ALL]
+    return UNCONVERTED if is_unconverted else 0
+
+
+@kernel
+def _untrimmed(n_bases: int, is_backward: bool, is_second: bool, settings: Settings) -> tuple[int, int]:
+    five, three = settings.trims[2:] if is_second else settings.trims[:2]
+    return (three, n_bases - five) if is_backward else (five, n_bases - three)
 
 
 @kernel
 def _filter_calls(
-    record: np.ndarray,
-    qualities: int,
-    tags: np.ndarray,
-    is_minus: bool,
-    settings: Settings,
-    out: Calls,
-    tally: np.ndarray,
+    read: Read, tags: np.ndarray, settings: Settings, found: Calls, tally: Tally, first_call: int
 ) -> None:
-    sites, calls, places = out
-    flag = uint16(record, bam.FLAG)
-    five, three = settings.trims[2:] if flag & SECOND else settings.trims[:2]
-    first, stop = (
-        (three, int32(record, bam.N_BASES) - five)
-        if flag & REVERSE
-        else (five, int32(record, bam.N_BASES) - three)
+    is_backward, is_second = bam_dialects.direction(read.record, tags, settings.has_swapped_mates)
+    first, stop = _untrimmed(read.n_bases, is_backward, is_second, settings)
+    mate_start, mate_end = (
+        bam_dialects.first_mate_span(read.record, tags, is_backward) if is_second else (0, 0)
     )
-    mate_start, mate_end = _first_mate_span(record, tags)
+    sites, calls, places = found
     for i in range(len(sites)):
-        if (
-            not first <= places[i] < stop
-            or record[qualities + places[i]] < settings.min_base_quality
-            or mate_start <= sites[i] + is_minus < mate_end
-        ):
+        tally.totals[CALLS] += calls[i] != MISSING
+        if bam_calls.is_poor(read, places[i], settings.min_base_quality):
+            tally.totals[LOW_QUALITY_CALLS] += calls[i] != MISSING
             calls[i] = MISSING
-        tally[CALLED_C] += calls[i] == METHYLATED
-        tally[CALLED_T] += calls[i] == UNMETHYLATED
+        tally.untrimmed_calls[first_call + i] = calls[i]
+        tally.m_bias_cells[first_call + i] = bam_qc.m_bias_cell(
+            places[i], read.n_bases, is_backward, is_second
+        )
+        if not first <= places[i] < stop or mate_start <= sites[i] + read.is_minus < mate_end:
+            calls[i] = MISSING
+
+
+@kernel
+def _decode_modifications(read: Read, is_hard_clipped: bool, scratch: Scratch) -> bool:
+    """False if the read has no MM tag, or one that does not fit it. Clipping can leave it stale, which MN shows."""
+    if tag_kind(read.record, scratch.tags, bam.MM) != ord("Z"):
+        return False
+    if (
+        tag_integer(read.record, scratch.tags, bam.MN, -1 if is_hard_clipped else read.n_bases)
+        != read.n_bases
+    ):
+        return False
+    is_reverse = uint16(read.record, bam.FLAG) & bam.REVERSE != 0
+    return modifications.decode(
+        read.record, read.sequence, is_reverse, scratch.tags, scratch.chances[: read.n_bases]
+    )
+
+
+@kernel
+def _fragment_length(record: np.ndarray, on_reference: int, settings: Settings) -> int:
+    """Once for each fragment. A lone short read cannot tell."""
+    if uint16(record, bam.FLAG) & (bam.SECOND | bam.SUPPLEMENTARY):
+        return 0
+    template = abs(int32(record, bam.TEMPLATE_LENGTH))
+    return on_reference if settings.method == MM_TAGS and not template else template
 
 
 @kernel
@@ -277,72 +291,57 @@ def parse_alignments(
     out: FragmentArrays,
     settings: Settings,
     cpg_keys: np.ndarray,
+    genome: Genome,
     scratch: Scratch,
-    tally: np.ndarray,
+    tally: Tally,
 ) -> tuple[int, int]:
-    tags, chances, places = scratch
     data, rows, _, drop_reasons = batch
-    _, offsets, sites, calls, _, mates = out
-    filled = 0
+    tags = scratch.tags
     for row in range(len(rows)):
-        offsets[row + 1] = first = filled
+        first_call = out.offsets[row + 1] = out.offsets[row]
         record = data[rows[row, 0] : rows[row, 1]]
-        cigar, sequence, qualities, tags_at = bam.parts(record)
+        _, sequence, qualities, tags_at = bam.parts(record)
         if not bam.find_tags(record, tags_at, tags):
             return BAD_TAGS, row
         drop_reasons[row] = _drop_reason(record, tags, settings)
         if drop_reasons[row]:
             continue
-        flag = uint16(record, bam.FLAG)
+
         n_bases = int32(record, bam.N_BASES)
-        cigar_end = sequence
-        if tag_kind(record, tags, bam.CG) == ord("B") and record[tags[bam.CG, 0] + 1] == ord("I"):
-            cigar = tags[bam.CG, 0] + 6
-            cigar_end = tags[bam.CG, 1]  # too long for its own field
-        on_read, on_reference, is_clipped = bam.lengths(record, cigar, cigar_end)
-        if on_read != n_bases or int32(record, bam.POSITION) + on_reference >= 2**31 - 1:
+        position = int32(record, bam.POSITION)
+        cigar, cigar_end = _cigar(record, tags)
+        on_read, on_reference, is_hard_clipped = bam.lengths(record, cigar, cigar_end)
+        if on_read != n_bases or position + on_reference >= 2**31 - 1:
             return BAD_LENGTH, row
-        is_minus = False
-        if settings.method == MM_TAGS:
-            if (
-                tag_kind(record, tags, bam.MM) != ord("Z")
-                or tag_integer(record, tags, bam.MN, -1 if is_clipped else n_bases) != n_bases
-            ):
-                drop_reasons[row] = NO_MM
+        if settings.method == XM_TAG and tag_size(record, tags, bam.XM) != n_bases:
+            return (BAD_LENGTH if bam_dialects.has_xm(record, tags) else NO_XM), row
+        flag = uint16(record, bam.FLAG)
+        if settings.has_unreversed_bases and flag & bam.REVERSE:
+            bam.reverse_complement(record, scratch.letters)
+        is_minus = settings.method != MM_TAGS and bam_dialects.is_minus_strand(record, tags, settings.is_taps)
+        read = Read(record, sequence, qualities, n_bases, is_minus)
+        if settings.method == MM_TAGS and not _decode_modifications(read, is_hard_clipped, scratch):
+            drop_reasons[row] = NO_MM
+            continue
+
+        is_backward, is_second = bam_dialects.direction(record, tags, settings.has_swapped_mates)
+        key = (rows[row, 2] << 32) + position
+        room = Calls(out.sites[first_call:], out.calls[first_call:], scratch.places)
+        evidence = tally.cpgs[2 * is_second + is_backward]
+        n_calls, aligned_first, aligned_stop = _call(read, key, settings, cpg_keys, scratch, room, evidence)
+        found = Calls(room.sites[:n_calls], room.calls[:n_calls], room.places)
+        if settings.method != MM_TAGS:
+            first, stop = _untrimmed(n_bases, is_backward, is_second, settings)
+            used = (max(first, aligned_first), min(stop, aligned_stop))
+            drop_reasons[row] = _judge_conversion(
+                read, key, used, found.calls, settings, genome, scratch, tally
+            )
+            if drop_reasons[row]:
                 continue
-            if not modifications.decode(record, sequence, flag & REVERSE != 0, tags, chances[:n_bases]):
-                return BAD_MODIFICATIONS, row
-        else:
-            is_minus = _is_minus_strand(record, sequence, tags, settings.is_taps)
-            if tally[OTHER_C] + tally[OTHER_T] < BASES_TO_TALLY:
-                _tally_conversion(record, sequence, is_minus, tally)
-        if settings.method == XM_TAG:
-            if tag_kind(record, tags, bam.XM) != ord("Z"):
-                return NO_XM, row
-            if tags[bam.XM, 1] - tags[bam.XM, 0] - 2 != n_bases:
-                return BAD_LENGTH, row
-        key = (rows[row, 2] << 32) + int32(record, bam.POSITION)
-        place = 0
-        for at in range(cigar, cigar_end, 4):
-            operation = record[at] & 15
-            size = (int32(record, at) & 0xFFFFFFFF) >> 4
-            if (bam.ON_READ & bam.ON_REFERENCE) >> operation & 1:
-                block = Block(key, place, size)
-                room = Calls(sites[filled:], calls[filled:], places[filled - first :])
-                if settings.method == CONVERSION:
-                    filled += _conversion_calls(record, sequence, block, is_minus, cpg_keys, room, tally)
-                elif settings.method == XM_TAG:
-                    filled += _xm_calls(record[tags[bam.XM, 0] + 1 :], block, is_minus, room)
-                else:
-                    least = settings.least_chance
-                    filled += _modification_calls(
-                        record, sequence, block, chances, least, cpg_keys, room, tally
-                    )
-            place += size * (bam.ON_READ >> operation & 1)
-            key += size * (bam.ON_REFERENCE >> operation & 1)
-        found = Calls(sites[first:filled], calls[first:filled], places)
-        _filter_calls(record, qualities, tags, is_minus, settings, found, tally)
-        if flag & PAIRED:
-            mates[row] = mate_key(record, bam.NAME, bam.NAME + record[bam.NAME_BYTES] - 1, flag & SECOND != 0)
-        offsets[row + 1] = filled
+
+        _filter_calls(read, tags, settings, found, tally, first_call)
+        tally.lengths[row] = _fragment_length(record, on_reference, settings)
+        if flag & bam.PAIRED:
+            out.mates[row] = mate_key(record, bam.NAME, bam_dialects.name_end(record), is_second)
+        out.offsets[row + 1] = first_call + n_calls
     return SOUND, 0

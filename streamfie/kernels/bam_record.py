@@ -15,6 +15,7 @@ FLAG = 14
 N_BASES = 16
 MATE_CONTIG = 20
 MATE_POSITION = 24
+TEMPLATE_LENGTH = 28
 NAME = 32
 
 MAX_RECORD_BYTES = 1 << 26
@@ -27,12 +28,24 @@ T = 8
 ON_READ = 0b110010011
 ON_REFERENCE = 0b110001101
 HARD_CLIP = 5
+# The bits of FLAG.
+PAIRED = 1
+PROPER = 2
+UNMAPPED = 4
+REVERSE = 16
+MATE_REVERSE = 32
+SECOND = 128
+SECONDARY = 256
+FAILED = 512
+DUPLICATE = 1024
+SUPPLEMENTARY = 2048
 
-TAGS = ("YD", "ZS", "XG", "XM", "AS", "MC", "MM", "ML", "MN", "CG")
-YD, ZS, XG, XM, AS, MC, MM, ML, MN, CG = range(len(TAGS))
+TAGS = ("YD", "ZS", "YZ", "XB", "XO", "XG", "XR", "XM", "CV", "AS", "MC", "MM", "ML", "MN", "dx", "CG")
+YD, ZS, YZ, XB, XO, XG, XR, XM, CV, AS, MC, MM, ML, MN, DX, CG = range(len(TAGS))
 _TAG_NUMBERS = np.full(1 << 16, -1, np.int8)
 for _number, _tag in [*enumerate(TAGS), (MM, "Mm"), (ML, "Ml")]:
     _TAG_NUMBERS[int.from_bytes(_tag.encode(), "little")] = _number
+_COMPLEMENTS = np.array([int(f"{code:04b}"[::-1], 2) for code in range(16)], np.uint8)
 _SIZES = np.zeros(256, np.int8)
 _SIZES[list(b"AcCsSiIf")] = 1, 1, 1, 2, 2, 4, 4, 4
 
@@ -50,6 +63,28 @@ def int32(data: np.ndarray, at: int) -> int:
 @kernel
 def base(record: np.ndarray, sequence: int, place: int) -> int:
     return record[np.uint64(sequence + (place >> 1))] >> (4 - 4 * (place & 1)) & 15
+
+
+@kernel
+def count_base(record: np.ndarray, letter: int) -> int:
+    _, sequence, qualities, _ = parts(record)
+    packed = record[sequence:qualities]
+    found = 0
+    for i in range(len(packed)):
+        found += np.int64(packed[i] >> 4 == letter) + np.int64(packed[i] & 15 == letter)
+    return found
+
+
+@kernel
+def reverse_complement(record: np.ndarray, scratch: np.ndarray) -> None:
+    """Turn SEQ round in place. QUAL stays, since the writers that need this give none."""
+    _, sequence, qualities, _ = parts(record)
+    n_bases = int32(record, N_BASES)
+    for place in range(n_bases):
+        scratch[place] = _COMPLEMENTS[base(record, sequence, n_bases - 1 - place)]
+    for at in range(sequence, qualities):
+        place = 2 * (at - sequence)
+        record[at] = scratch[place] << 4 | (scratch[place + 1] if place + 1 < n_bases else 0)
 
 
 @kernel
@@ -108,6 +143,12 @@ def tag_letter(record: np.ndarray, found: np.ndarray, tag: int) -> int:
     """The first letter of a text tag, or 0."""
     kind = tag_kind(record, found, tag)
     return record[found[tag, 0] + 1] if kind == ord("Z") or kind == ord("A") else 0
+
+
+@kernel
+def tag_size(record: np.ndarray, found: np.ndarray, tag: int) -> int:
+    """The letters in a tag of type Z; -1 for any other."""
+    return found[tag, 1] - found[tag, 0] - 2 if tag_kind(record, found, tag) == ord("Z") else -1
 
 
 @kernel

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from streamfie.core.fragments import METHYLATED
+from streamfie.core.fragments import METHYLATED, MISSING, FragmentArrays
 from streamfie.kernels import kernel, vector_kernel
+from streamfie.kernels.text import first_above
 
 
 @kernel
@@ -13,6 +14,23 @@ def count_methylated(offsets: np.ndarray, calls: np.ndarray, out: np.ndarray) ->
         for call in range(offsets[row], offsets[row + 1]):
             methylated += calls[call] == METHYLATED
         out[row] = methylated
+
+
+@kernel
+def add_calls_near(
+    fragments: FragmentArrays, starts: np.ndarray, first_sites: np.ndarray, out: np.ndarray
+) -> None:
+    """Add calls to out[site, methylated]. Window i begins at the packed starts[i], and at row first_sites[i] of `out`."""
+    contigs, offsets, sites, calls, counts, _ = fragments
+    for row in range(len(counts)):
+        if offsets[row] == offsets[row + 1]:
+            continue
+        contig = np.int64(contigs[row]) << 32
+        window = first_above(starts, contig + sites[offsets[row + 1] - 1]) - 1
+        for call in range(offsets[row], offsets[row + 1] if window >= 0 else 0):
+            site = first_sites[window] + contig + sites[call] - starts[window]
+            if first_sites[window] <= site < first_sites[window + 1] and calls[call] != MISSING:
+                out[site, np.int64(calls[call] == METHYLATED)] += counts[row]
 
 
 @kernel

@@ -26,6 +26,8 @@ NEED_DATA, PASSED, FULL, NEW_CONTIG, MALFORMED, CORRUPT, MISLANDED = range(7)
 ROWS, BYTES, LINE, SEEN, CONTIG, LONGEST, STOP_CONTIG, STOP_AFTER, GAP_START, GAP_END = range(10)
 AT, FILLED, BLOCK, NEXT_BLOCK, BLOCK_SIZE = range(10, 15)
 STATE_SIZE = 15
+# Columns of a scan's extents.
+LEAST, GREATEST, RECORDS = range(3)
 # How a record gives its extent: an end column, a pattern of consecutive CpG indices, sites, or a CIGAR.
 INTERVAL, PATTERN, SITES, BAM = range(4)
 # A row with more letters than a short read can have may be this many bases long for each.
@@ -47,7 +49,7 @@ class Selection(NamedTuple):
     """What a scan looks for, and where it puts what it finds."""
 
     contigs: np.ndarray  # sorted hashes of the names, over their numbers; for BAM, in the header's order
-    extents: np.ndarray  # each contig's least and greatest start so far
+    extents: np.ndarray  # each contig's least and greatest start so far, and its records
     targets: np.ndarray  # disjoint packed starts, over their ends
     out: np.ndarray  # the selected records' bytes
     rows: np.ndarray  # for each of them: start, stop, contig, line
@@ -141,8 +143,8 @@ def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selectio
             start, end, span = _extent(text, tab, stop, layout)
             if start < 0:
                 return MALFORMED, at
-            extents[contig, 0] = min(extents[contig, 0], start)
-            extents[contig, 1] = max(extents[contig, 1], start)
+            extents[contig, LEAST] = min(extents[contig, LEAST], start)
+            extents[contig, GREATEST] = max(extents[contig, GREATEST], start)
             if state[STOP_CONTIG] >= 0 and (contig != state[STOP_CONTIG] or start > state[STOP_AFTER]):
                 return PASSED, at
             state[LONGEST] = max(state[LONGEST], span)
@@ -150,6 +152,7 @@ def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selectio
             if near and not hold(text, at, stop, contig, selection):
                 return FULL, at
             state[SEEN] += 1
+            extents[contig, RECORDS] += 1
         elif tab == at:
             for i in range(at, stop):
                 if text[i] != TAB:
@@ -183,11 +186,12 @@ def _select_alignments(data: np.ndarray, at: int, selection: Selection) -> tuple
         if state[STOP_CONTIG] >= 0 and (contig != state[STOP_CONTIG] or start > state[STOP_AFTER]):
             return PASSED, at
         if contig >= 0:
-            extents[contig, 1] = start
+            extents[contig, GREATEST] = start
             key = (contig << 32) + start
             near = is_near(targets, key, key + min(bam.lengths(record, cigar, sequence)[1], 2**31), state)
             if near and not hold(data, at + 4, stop, contig, selection):
                 return FULL, at
+            extents[contig, RECORDS] += 1
         state[SEEN] += 1
         state[LINE] += 1
         at = stop

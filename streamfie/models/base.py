@@ -1,9 +1,10 @@
 """What a model is: it turns a run of regions into a block, and a block into additive statistics."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -110,7 +111,10 @@ class Model(ABC):
     stand_ins: tuple[str, ...] = ()  # columns after the cell types, for what those cannot explain
     donor_leaks: np.ndarray | float = np.nan  # as in `Donors`, where the atlas has measured them
     unseen_misfit: ClassVar[float] = 0.0  # added to that which the sample shows
+    takes_prior: ClassVar[bool] = True  # whether --atlas-prior acts
     class_rule: ClassRule | None = None
+    # The chance that an unmethylated CpG reads as methylated. The published models take no account of it.
+    conversion_failure = 0.0
     used: np.ndarray  # which of the store's regions the atlas covers
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
@@ -121,6 +125,23 @@ class Model(ABC):
     def serves(cls, atlas: Atlas) -> bool:
         part = atlas.find(cls.needs)
         return part is not None and (part.serves_reads or not cls.needs_reads)
+
+    @classmethod
+    def why_unused(cls, option: str, options: FitOptions) -> str:
+        """Why an option cannot act on this model, or ''."""
+        if option in ("solver", "max_rounds", "tolerance") and cls.least_squares_rounds:
+            return f"{cls.name} is solved by least squares"
+        if option == "atlas_prior" and not cls.takes_prior:
+            return f"{cls.name} takes the atlas as it is"
+        if option in ("restarts", "seed") and not options.unknowns:
+            return "there are no --unknowns to start at random"
+        return ""
+
+    def allowing_for(self, conversion_failure: float) -> Self:
+        """For one sample. It shares this model's arrays."""
+        own = copy.copy(self)
+        own.conversion_failure = conversion_failure
+        return own
 
     def uniform(self, samples: int) -> np.ndarray:
         width = len(self.cell_types) + len(self.stand_ins)
@@ -146,6 +167,16 @@ class Model(ABC):
     def block_bytes(self, samples: int, rows: int, sites: int, first_region: int, stop_region: int) -> int:
         """About how much memory a block of so many stored rows and sites keeps."""
         return rows * (4 * padded_width(len(self.cell_types) + len(self.stand_ins)) + 16)
+
+
+def as_read(rates: np.ndarray, conversion_failure: float) -> np.ndarray:
+    """Methylation rates as a library with failed conversion shows them."""
+    return rates + conversion_failure * (1 - rates) if conversion_failure else rates
+
+
+def as_converted(rates: np.ndarray, conversion_failure: float) -> np.ndarray:
+    """The reverse. Sampling can take a rate below 0, and clipping that would bias it."""
+    return (rates - conversion_failure) / (1 - conversion_failure)
 
 
 def padded_width(columns: int) -> int:

@@ -88,7 +88,6 @@ class L1Projection(Model):
     citation = CELFIE_PAPER
     needs = Counts
     needs_reads = False
-    takes_prior: ClassVar[bool] = True
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)

@@ -9,7 +9,7 @@ from streamfie.atlas.rates import pooled_where_missing
 from streamfie.core.fragments import Fragments
 from streamfie.core.ragged import offsets_of, spans
 from streamfie.core.regions import Regions
-from streamfie.models.base import EDGE, Model, padded
+from streamfie.models.base import EDGE, Model, as_read, padded
 from streamfie.models.celfie_ish import CELFIE_ISH_PAPER
 from streamfie.models.fragment_states import UxmStates
 from streamfie.models.loci import Loci, require_coordinates
@@ -22,6 +22,7 @@ class Epistate(Model):
     method = "fits whole fragments, each in a high or a low state of methylation"
     citation = CELFIE_ISH_PAPER
     needs = Epistates
+    takes_prior = False
     gives_origins = gives_intervals = True
     unseen_misfit = UxmStates.unseen_misfit  # the published tables are of the same sorted cells
 
@@ -38,6 +39,7 @@ class Epistate(Model):
         self.n_cpgs = states.n_cpgs[rows] * self.used
         self.thetas = np.clip(np.column_stack([states.high, states.low]), EDGE, 1 - EDGE)
         self.sites = states.sites
+        self.is_default = options.model is None  # when it is named, it is exactly the published model
         self.own_starts = regions.measured_in(coordinates).own_starts(self.used)
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
@@ -55,9 +57,8 @@ class Epistate(Model):
             offsets_of(np.bincount(regions[kept], minlength=stop_region)), sites[kept].astype(np.int32)
         )
         located = loci.locate(rows, self.min_cpgs)
-        return Patterns.independent(located, self.thetas[cpgs[kept]], np.float64).mixed(
-            self.weights, located.regions
-        )
+        thetas = as_read(self.thetas[cpgs[kept]], self.conversion_failure * self.is_default)
+        return Patterns.independent(located, thetas, np.float64).mixed(self.weights, located.regions)
 
 
 MODELS = (Epistate,)

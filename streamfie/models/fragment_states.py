@@ -6,6 +6,7 @@ the cell types explains: one is half methylated, and one wholly unmethylated.
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from streamfie.core.ragged import offsets_of
 from streamfie.core.regions import Regions
 from streamfie.kernels.states import StateTables, state_likelihoods
 from streamfie.models import states
-from streamfie.models.base import ClassRule, Model, padded
+from streamfie.models.base import ClassRule, Model, as_read, padded
 from streamfie.models.loci import Located, Loci, place_counts
 from streamfie.models.patterns import Patterns
 from streamfie.models.profiles import Profiles, is_unlike_every_type
@@ -49,6 +50,12 @@ class StateModel(Model):
             cpg_rates=padded(np.pad(cpg_rates, blank, mode="edge")),
         )
 
+    def allowing_for(self, conversion_failure: float) -> Self:
+        own = super().allowing_for(conversion_failure)
+        if not self.tables.is_even.all():
+            own.tables = self.tables._replace(cpg_rates=as_read(self.tables.cpg_rates, conversion_failure))
+        return own
+
     def locate(self, rows: Fragments) -> Located:
         return self.loci.locate(rows, self.min_cpgs)
 
@@ -65,11 +72,11 @@ class StateModel(Model):
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
         (rows,) = samples
         located = self.locate(rows)
-        return self._patterns(located, Merged.of(located, self.tables.is_even))
+        return self._patterns(located, Merged.of(located, self.tables.is_even, self.conversion_failure))
 
     def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         located = self.locate(rows)
-        merged = Merged.of(located, self.tables.is_even)
+        merged = Merged.of(located, self.tables.is_even, self.conversion_failure)
         return located.rows, self._patterns(located, merged).posteriors(proportions)[merged.places]
 
 
@@ -101,6 +108,7 @@ class UxmStates(StateModel):
     method = "is a likelihood for whole fragments, built on the U fractions of UXM"
     citation = UXM_PAPER
     needs = Classes
+    takes_prior = False
     # Sorted cells are impure, and all of a type's markers share that error, so no misfit shows it.
     unseen_misfit = 0.1**2
 

@@ -16,7 +16,7 @@ from streamfie.atlas.rates import typical_of
 from streamfie.core.fragments import Fragments
 from streamfie.core.ragged import sum_runs
 from streamfie.core.regions import Regions
-from streamfie.models.base import Block, Influence, Model, Statistics
+from streamfie.models.base import Block, Influence, Model, Statistics, as_converted
 from streamfie.models.counts import SiteCounts
 from streamfie.models.loci import place_counts
 from streamfie.models.profiles import Profiles, is_unlike_every_type
@@ -136,7 +136,7 @@ class MarkerRates(Model):
         return _Rates(
             regions=regions,
             calls=calls,
-            observed=sum_runs(counts.methylated[0], rows) / calls,
+            observed=as_converted(sum_runs(counts.methylated[0], rows) / calls, self.conversion_failure),
             columns=columns,
             effective_calls=calls * SATURATING_CALLS / (marker_calls + SATURATING_CALLS),
             spreads=((rates - stand_ins["typical"][:, None]) ** 2).mean(axis=1),

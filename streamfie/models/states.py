@@ -96,7 +96,7 @@ class Merged:
     places: np.ndarray  # for each located row, the one that stands for it
 
     @staticmethod
-    def of(located: Located, is_even: np.ndarray) -> "Merged":
+    def of(located: Located, is_even: np.ndarray, conversion_failure: float = 0.0) -> "Merged":
         """Rows merge only in the regions flagged `is_even`."""
         size = len(located.rows)
         out = kernels.MergedRows(
@@ -110,7 +110,8 @@ class Merged:
         rows = out.rows[:kept]
         unmethylated = out.unmethylated[:kept]
         methylated = np.diff(located.offsets)[rows] - unmethylated
-        logs = np.log(STATES)[:, None] * unmethylated + np.log(1 - STATES)[:, None] * methylated
+        chances = STATES[:, None] * (1 - conversion_failure)
+        logs = np.log(chances) * unmethylated + np.log(1 - chances) * methylated
         peaks = logs.max(axis=0)
         return Merged(rows, out.counts[:kept], np.exp(logs - peaks).T.copy(), peaks, out.places)
 

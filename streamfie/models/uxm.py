@@ -7,12 +7,15 @@ import numpy as np
 from streamfie.atlas import Atlas, Classes
 from streamfie.core.fragments import METHYLATED, Fragments
 from streamfie.core.regions import Regions
-from streamfie.models.base import Block, ClassRule, Model, Statistics
+from streamfie.errors import UsageError
+from streamfie.models.base import Block, ClassRule, Model, Statistics, as_read
 from streamfie.models.least_squares import NormalEquations, solve_non_negative
+from streamfie.models.states import STATES, WHOLLY_UNMETHYLATED
 from streamfie.options import FitOptions
 
 UXM_PAPER = "Loyfer et al., Nature 613:355, 2023"
 U, X, M = range(3)
+LEAST_CLASS_CPGS = 2
 
 
 def classes_of(methylated: np.ndarray, calls: np.ndarray, min_cpgs: int) -> np.ndarray:
@@ -32,32 +35,61 @@ def class_counts(rows: Fragments, first_region: int, stop_region: int, min_cpgs:
     return counts.reshape(-1, 3)
 
 
+def lost_from_class_u(rows: Fragments, min_cpgs: int, conversion_failure: float) -> float:
+    """The share of unmethylated fragments, as long as these rows, that failed conversion takes out of class U."""
+    from scipy.special import bdtr  # slow to import, and seldom needed
+
+    by_length = np.bincount(rows.lengths, rows.counts * (rows.lengths >= min_cpgs))
+    lengths = np.flatnonzero(by_length)
+    if not len(lengths):
+        return 0.0
+    most_methylated = [
+        np.sum(classes_of(np.arange(n + 1), np.full(n + 1, n), min_cpgs) == U) - 1 for n in lengths
+    ]
+    background = 1 - STATES[WHOLLY_UNMETHYLATED - 1 :].mean()
+    sound = by_length[lengths] @ bdtr(most_methylated, lengths, background)
+    failed = by_length[lengths] @ bdtr(most_methylated, lengths, as_read(background, conversion_failure))
+    return float(1 - failed / sound)
+
+
 class Uxm(Model):
     name = "uxm"
     method = "fits each marker's share of unmethylated fragments, by non-negative least squares"
     citation = UXM_PAPER
     needs = Classes
     least_squares_rounds = 1
+    takes_prior = False
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
         classes = atlas.part(Classes)
-        rows = regions.rows_in(classes.markers)
-        self.fractions = classes.fractions[rows]
-        self.counted_class = np.where(classes.is_m_class[rows], M, U)
-        self.used = (rows >= 0) & ~np.isnan(self.fractions).any(axis=1)
-        self.class_rule = ClassRule(classes.min_cpgs, classes.is_m_class[rows])
+        self.class_rule = ClassRule(classes.min_cpgs, classes.is_m_class[regions.rows_in(classes.markers)])
         self.min_cpgs = options.min_cpgs or classes.min_cpgs
+        if self.min_cpgs < LEAST_CLASS_CPGS:
+            raise UsageError(
+                f"uxm needs a --min-cpgs of {LEAST_CLASS_CPGS} or more: at 1, every fragment is in class U."
+            )
+        # The table's rows, each with its region. A block may have two.
+        row_regions = classes.markers.rows_in(regions)
+        is_usable = (row_regions >= 0) & ~np.isnan(classes.fractions).any(axis=1)
+        self.regions = row_regions[is_usable]
+        self.fractions = classes.fractions[is_usable]
+        self.counted_class = np.where(classes.is_m_class[is_usable], M, U)
+        self.used = np.bincount(self.regions, minlength=len(regions)) > 0
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Block:
-        (rows,) = samples
-        counts = class_counts(rows, first_region, stop_region, self.min_cpgs)
-        seen = np.flatnonzero(self.used[first_region:stop_region] & counts.any(axis=1))
-        totals = counts[seen].sum(axis=1)
-        regions = first_region + seen
+        (fragments,) = samples
+        counts = class_counts(fragments, first_region, stop_region, self.min_cpgs)
+        totals = counts.sum(axis=1)
+        rows = np.flatnonzero((self.regions >= first_region) & (self.regions < stop_region))
+        rows = rows[totals[self.regions[rows] - first_region] > 0]
+        places = self.regions[rows] - first_region
+        seen = np.unique(places)
         # Both sides are multiplied by the marker's fragments.
-        design = self.fractions[regions] * totals[:, None]
-        return NormalEquations.of(design, counts[seen, self.counted_class[regions]], totals.sum(), len(seen))
+        design = self.fractions[rows] * totals[places, None]
+        return NormalEquations.of(
+            design, counts[places, self.counted_class[rows]], totals[seen].sum(), len(seen)
+        )
 
     def least_squares(self, statistics: Statistics) -> np.ndarray:
         return solve_non_negative(statistics)

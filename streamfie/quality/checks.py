@@ -69,7 +69,7 @@ def require_match(receipt: Receipt, rows: Fragments, expected: Expectations, has
     if expected.has_edges_on_cpgs and receipt.kind == READS:
         _check_edges(rows, expected)
     if not has_unknowns:  # an unknown cell type may well be the opposite of the known ones
-        _check_chemistry(called, expected)
+        _check_chemistry(called, expected, bool(receipt.options.get("taps")))
 
 
 def _check_coverage(receipt: Receipt, n_regions: int) -> None:
@@ -121,10 +121,10 @@ class _Edges:
     after: np.ndarray  # from the last to the region's end
 
     @staticmethod
-    def of(rows: Fragments, expected: Expectations) -> "_Edges":
+    def of(rows: Fragments, expected: Expectations, least_fragments: int = DEEP_FRAGMENTS) -> "_Edges":
         depth = np.bincount(rows.groups, rows.counts, len(expected.used))
         known = rows.known_sites()
-        known = known.take(expected.used[known.groups] & (depth[known.groups] >= DEEP_FRAGMENTS))
+        known = known.take(expected.used[known.groups] & (depth[known.groups] >= least_fragments))
         return _Edges(
             regions=known.groups,
             n_cpgs=known.lengths,
@@ -143,6 +143,12 @@ class _Edges:
 def _is_scattered(distances: np.ndarray) -> bool:
     _, counts = np.unique(distances, return_counts=True)
     return bool(counts.max() < MOST_COMMON_DISTANCE * len(distances))
+
+
+def seldom_begins_on_cpgs(rows: Fragments, expected: Expectations) -> bool:
+    """At any depth. Even a lone fragment on a short marker mostly covers its first CpG."""
+    edges = _Edges.of(rows, expected, least_fragments=1)
+    return len(edges.regions) >= LEAST_MARKERS and bool(np.mean(edges.before == 0) < LEAST_ON_CPGS)
 
 
 def begins_on_cpgs(rows: Fragments, expected: Expectations) -> bool:
@@ -173,7 +179,7 @@ def _check_edges(rows: Fragments, expected: Expectations) -> None:
         )
 
 
-def _check_chemistry(called: Fragments, expected: Expectations) -> None:
+def _check_chemistry(called: Fragments, expected: Expectations, was_inverted: bool) -> None:
     n_regions = len(expected.used)
     calls = np.bincount(called.groups, called.counts * called.lengths, n_regions)
     methylated = np.bincount(
@@ -191,5 +197,9 @@ def _check_chemistry(called: Fragments, expected: Expectations) -> None:
         raise InputError(
             f"its calls look inverted: they are {np.average(observed, weights=weights):.0%} methylated at the "
             f"markers, where the atlas has {rates.mean():.0%}. "
-            "If this is TAPS data, ingest it with --taps; if not, without."
+            + (
+                "Ingest it without --taps."
+                if was_inverted
+                else "If this is TAPS data, ingest it with --taps."
+            )
         )

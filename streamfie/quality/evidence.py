@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from streamfie.core.fragments import READS, Fragments
+from streamfie.models.uxm import lost_from_class_u
 from streamfie.quality.expectations import Expectations
 from streamfie.quality.marker_sums import MarkerSums
 from streamfie.quality.markers import Markers
+from streamfie.quality.qc.conversion import excess_failure
 from streamfie.store.schema import Receipt
 
 
@@ -26,7 +28,12 @@ class Evidence:
 
     @cached_property
     def markers(self) -> Markers:
-        return Markers.of(self.sums, self.expected, self.receipt.kind == READS)
+        """As they would be after sound conversion, so that its failure is not taken for misfit."""
+        markers = Markers.of(self.sums, self.expected, self.receipt.kind == READS)
+        failure = excess_failure(self.receipt.qc)
+        if failure and self.expected.class_rule:
+            failure = lost_from_class_u(self.subsample, self.expected.class_rule.min_cpgs, failure)
+        return markers.as_converted(failure)
 
     @cached_property
     def shares(self) -> np.ndarray:

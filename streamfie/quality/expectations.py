@@ -8,7 +8,7 @@ import numpy as np
 from streamfie.atlas import Atlas
 from streamfie.atlas.rates import pooled_where_missing
 from streamfie.core.regions import POSITIONS, Regions
-from streamfie.models.base import Model
+from streamfie.models.base import ClassRule, Model
 from streamfie.quality.intervals import confusability_of
 
 
@@ -23,6 +23,7 @@ class Expectations:
     n_cpgs: np.ndarray | None  # by region, if the atlas says that and no more
     has_edges_on_cpgs: bool  # whether to check that regions begin and end on the sample's CpGs
     needs_every_cpg: bool
+    class_rule: ClassRule | None  # if the rates are shares of fragments, and not of calls
 
     @staticmethod
     def of(atlas: Atlas, model: Model, regions: Regions, coordinates: str) -> "Expectations":
@@ -43,6 +44,7 @@ class Expectations:
             n_cpgs=part.cpgs_per_region(regions),
             has_edges_on_cpgs=part.has_edges_on_cpgs and coordinates == POSITIONS and keys is None,
             needs_every_cpg=part.needs_every_cpg,
+            class_rule=model.class_rule,
         )
 
     @cached_property

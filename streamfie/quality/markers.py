@@ -1,10 +1,11 @@
 """What a sample shows at each marker, beside what mixtures of the cell types would."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamfie.atlas.rates import CLEAR_DIFFERENCE, typical_of
+from streamfie.models.base import as_converted
 from streamfie.models.profiles import is_unlike_every_type
 from streamfie.models.simplex import Mixture, best_mixture
 from streamfie.quality.expectations import Expectations
@@ -18,6 +19,7 @@ SATURATING_FRAGMENTS = 30
 MOST_FRAGMENTS_WEIGHED = 100
 # A missing type is believed at this many standard errors, which fewer than 1% of sound samples reach.
 LEAST_Z_OF_MISSING = 2.5
+Z_OF_FOLLOWING = 5
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Markers:
         seen = expected.used[sums.regions] & (sums.calls > 0) & ~np.isnan(rates[:, 0])
         return Markers(
             *(values[seen] for values in (sums.regions, fragments, observed, least_noise, noise, rates))
+        )
+
+    def as_converted(self, failure: float) -> "Markers":
+        scale = (1 - failure) ** -2
+        observed = as_converted(self.observed, failure)
+        return replace(
+            self, observed=observed, least_noise=scale * self.least_noise, noise=scale * self.noise
         )
 
     def excess_error(self, predicted: np.ndarray) -> tuple[float, float]:
@@ -87,6 +96,18 @@ class Markers:
         return best_mixture(
             columns, self.observed, np.minimum(self.fragments, MOST_FRAGMENTS_WEIGHED) * is_used
         )
+
+    def follow_the_atlas(self) -> bool:
+        """Whether some mixture explains the differences between the markers better than chance would."""
+        if not self.are_enough:
+            return False
+        extremes = np.tile([0.0, 1.0], (len(self.observed), 1))  # their mixtures are the constants
+        constant = self.best_mixture(extremes).error
+        mixture = self.best_mixture(np.column_stack([self.rates, extremes])).error
+        # By chance, this is at most χ² with a degree of freedom for each cell type.
+        gain = len(self.observed) * (constant**2 - mixture**2) / max(mixture**2, 1e-12)
+        n_types = self.rates.shape[1]
+        return bool(gain > n_types + Z_OF_FOLLOWING * np.sqrt(2 * n_types))
 
     def missing_share(self) -> float:
         """The share of a cell type that the atlas lacks, or 0 if the markers do not clearly show one."""

@@ -15,7 +15,9 @@ MODULES = (
     "epibed",
     "epiread",
     "matrix",
-    "counts",
+    "bedmethyl",
+    "cytosines",
+    "intervals",
 )
 FORMATS: dict[str, Format] = registered(f"{__name__}.formats", MODULES, "FORMATS")
 # Any table may have these.
@@ -44,9 +46,11 @@ def recognise(head: Head, name: str | None = None) -> Format:
         if entry.recognises(head):
             return entry
     sniff(head.path, 2, what="reads or counts")  # names a wrong encoding, or a lack of rows
-    first_line = head.lines[min(head.heading_lines, len(head.lines) - 1)][:120].decode(errors="replace")
+    first_line = (
+        head.lines[min(head.heading_lines, len(head.lines) - 1)][:120].decode(errors="replace").rstrip()
+    )
     raise InputError(
-        f"{head.path}: the format is not recognised from rows like {first_line!r}. "
+        f"{head.path}: the format is not recognised: streamfie does not read rows like {first_line!r}. "
         f"Give a sample sheet with --samples; otherwise name the format with --format ({', '.join(FORMATS)})."
     )
 

@@ -1,12 +1,10 @@
 """The reference's CpGs near the regions, from a CpG list, a wgbstools dictionary or a FASTA file."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,16 +17,14 @@ from streamfie.io import files, tables
 from streamfie.io.layout import Layout, sniff
 from streamfie.io.tables import Table
 from streamfie.kernels import select
+from streamfie.kernels.bam_qc import Genome
 from streamfie.options import ReadOptions
+from streamfie.readers.fasta import NO_GENOME, bases_near, fasta_sites, open_fasta
 from streamfie.readers.index import find_indexes
 from streamfie.readers.scan import SLACK, Scan
 from streamfie.readers.source import Account, Head, Source
 
-if TYPE_CHECKING:
-    import pysam
-
 _NUMBERED_CONTIG = re.compile(r"(chr)?(\d+|X|Y|M|MT)")
-FASTA_PIECE = 1 << 24
 LEAST_EVIDENCE = 10  # sites, before a mismatch is believed
 # Builds differ by a CpG here and there. Another genome agrees at far fewer than half of the regions.
 LEAST_AGREEING = 0.5
@@ -44,6 +40,7 @@ class CpGs:
     lengths: dict[int, int] = field(default_factory=dict)  # by contig, from a FASTA file
     total: int = 0  # CpGs in the genome, where known
     are_indices: bool = False  # such a list says that all coordinates are CpG indices
+    genome: Genome = NO_GENOME  # from a FASTA file
 
     @cached_property
     def index_keys(self) -> np.ndarray:
@@ -109,8 +106,12 @@ def given(source: Source, flank: int = 0, numbered: bool = False) -> CpGs | None
 def required(source: Source, why: str, flank: int = 0) -> CpGs:
     cpgs = given(source, flank)
     if cpgs is None:
-        raise InputError(f"{source.path}: {why}, so it needs the genome's CpGs. Give --cpgs or --fasta.")
+        raise needed(source, why)
     return cpgs
+
+
+def needed(source: Source, why: str) -> InputError:
+    return InputError(f"{source.path}: {why}, so it needs the genome's CpGs. Give --cpgs or --fasta.")
 
 
 def mismatch(source: Source, evidence: str) -> InputError:
@@ -129,12 +130,12 @@ def shift_hint(keys: np.ndarray, cpg_keys: np.ndarray) -> str:
     return "; a one-base shift does not help, so the likely cause is another genome build"
 
 
-def near_regions(source: Source, layout: Layout, regions: Regions) -> Iterator[Table]:
+def near_regions(source: Source, layout: Layout, regions: Regions, site_column: int = 1) -> Iterator[Table]:
     """A per-site table's rows, or only those near the regions if an index can find them."""
     if not find_indexes(source.path):
         yield from tables.chunks(layout)
         return
-    scan = Scan(source, regions, select.Extent(select.INTERVAL, 1, 1))
+    scan = Scan(source, regions, select.Extent(select.INTERVAL, site_column, site_column))
     for records in scan.records():
         data = np.insert(records.data, records.rows[:, 1], ord("\n")).tobytes()
         table, _ = tables.parse(layout, data, 0)
@@ -224,33 +225,6 @@ def _numbered(cpgs: CpGs, windows: Regions, counts: dict[str, int]) -> CpGs:
     )
 
 
-def open_fasta(path: str, scratch: str) -> "pysam.FastaFile":
-    """A missing index is built in `scratch`, since a reference's folder is often read-only."""
-    import pysam
-
-    if files.is_remote(path):
-        raise InputError(f"{path}: a FASTA file must be on disk. Download it, or give --cpgs.")
-    files.open_input(path).close()
-    try:
-        if not files.exists(path + ".fai"):
-            link = os.path.join(scratch, "reference")
-            os.symlink(path, link)
-            path = link
-        return pysam.FastaFile(path)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{os.path.realpath(path)}: not a FASTA file, plain or compressed with bgzip."
-        ) from error
-
-
-def fasta_sites(fasta: "pysam.FastaFile", name: str, start: int, end: int) -> np.ndarray:
-    found = [np.empty(0, np.int64)]
-    for at in range(start, min(end, fasta.get_reference_length(name)), FASTA_PIECE):
-        bases = np.frombuffer(fasta.fetch(name, at, min(at + FASTA_PIECE, end) + 1).encode(), np.uint8) | 0x20
-        found.append(at + np.flatnonzero((bases[:-1] == ord("c")) & (bases[1:] == ord("g"))))
-    return np.concatenate(found)
-
-
 def _from_fasta(path: str, windows: Regions, numbered: bool) -> CpGs:
     with tempfile.TemporaryDirectory() as scratch, open_fasta(path, scratch) as fasta:
         numbers = windows.contig_ids(fasta.references).tolist()
@@ -271,11 +245,12 @@ def _from_fasta(path: str, windows: Regions, numbered: bool) -> CpGs:
                 counts[name] = len(sites)
                 ranks.append(np.flatnonzero(windows.covers((contig << 32) + sites) & (contig >= 0)))
                 keys.append((contig << 32) + sites[ranks[-1]])
-            for row in () if numbered else np.flatnonzero(windows.contig == contig):
-                keys.append(
-                    (contig << 32) + fasta_sites(fasta, name, int(windows.start[row]), int(windows.end[row]))
-                )
-    cpgs = replace(_sorted(keys, ranks), lengths=lengths)
+                continue
+            own = windows.take(windows.contig == contig)
+            for start, end in zip(own.start.tolist(), own.end.tolist(), strict=True):
+                keys.append((contig << 32) + fasta_sites(fasta, name, start, end))
+        genome = NO_GENOME if numbered else bases_near(fasta, windows)
+    cpgs = replace(_sorted(keys, ranks), lengths=lengths, genome=genome)
     return _numbered(cpgs, windows, counts) if numbered else cpgs
 
 

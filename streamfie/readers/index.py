@@ -1,6 +1,5 @@
 """tabix, BAI and CSI indexes, reduced to what a forward scan needs: where to start reading."""
 
-import itertools
 import struct
 from dataclasses import dataclass
 
@@ -25,6 +24,12 @@ class ContigIndex:
     begin: int
     end: int
     window_shift: int
+    records: int  # 0 if the index does not say
+
+    @property
+    def length(self) -> int:
+        """To the end of the last window that has a record."""
+        return int(self.positions[-1]) + (1 << self.window_shift)
 
     def first_offsets(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         """Where to start reading for each interval."""
@@ -53,7 +58,7 @@ def find_indexes(path: str) -> list[str]:
     stem = path.rpartition(".")[0]
     candidates = [files.with_suffix(path, suffix) for suffix in SUFFIXES]
     candidates += [stem + own for kind, own in ((".bam", ".bai"), (".cram", ".crai")) if path.endswith(kind)]
-    return list(itertools.islice(filter(files.exists, candidates), 1 if files.is_remote(path) else None))
+    return list(filter(files.may_be_read, candidates))
 
 
 def read_index(path: str) -> Index:
@@ -100,7 +105,7 @@ def _parse(path: str, data: bytes) -> Index:
     contigs = {}
     at = 0
     for number in range(n_contigs):
-        at, n_anchors, begin, end = walk_bins(words, at, is_csi, level_starts[-1], anchors)
+        at, n_anchors, begin, end, records = walk_bins(words, at, is_csi, level_starts[-1], anchors)
         if at < 0 or (not is_csi and (at >= len(words) or at + 1 + 2 * int(words[at]) > len(words))):
             raise ValueError("cut short")
         if is_csi:
@@ -115,7 +120,7 @@ def _parse(path: str, data: bytes) -> Index:
         if end:
             order = np.argsort(positions, kind="stable")
             rising = np.maximum.accumulate(np.append(begin, offsets[order]))
-            contigs[number] = ContigIndex(np.append(-1, positions[order]), rising, begin, end, shift)
+            contigs[number] = ContigIndex(np.append(-1, positions[order]), rising, begin, end, shift, records)
     names = [name.decode() for name in settings[28:].split(b"\0")[:-1]]
     if settings and len(names) != n_contigs:
         raise ValueError("names missing")

@@ -6,24 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamfie.core.fragments import (
-    METHYLATED,
     MISSING,
     READS,
     REGION_COUNTS,
     SITE_COUNTS,
-    UNMETHYLATED,
     Fragments,
 )
+from streamfie.core.qc import FILTERS, Qc
 from streamfie.core.ragged import LOW_BITS, find, pack
 from streamfie.core.regions import CPG_INDICES, POSITIONS, Regions
 from streamfie.errors import InputError, some
 from streamfie.options import ReadOptions
 from streamfie.readers import cpgs, recognise
 from streamfie.readers.cohort import Sample
+from streamfie.readers.measurements import Measurements
 from streamfie.readers.pieces import Clipper, join_mates
-from streamfie.readers.snps import broken_sites
+from streamfie.readers.snps import Mask, broken_sites
 from streamfie.readers.source import (
     FIRST_LOOK_BACK,
+    WHOLE_CONTIG,
     Account,
     Format,
     Head,
@@ -37,8 +38,8 @@ from streamfie.readers.spool import Spool
 COPIES_OF_A_BATCH = 24
 LEAST_SHARE_ON_LIST = 0.75
 SITES_CHECKED_PER_BATCH = 2000
-_INVERTED = np.arange(256, dtype=np.uint8)
-_INVERTED[[METHYLATED, UNMETHYLATED]] = UNMETHYLATED, METHYLATED
+ALIGNMENT_OPTIONS = ("min_mapq", "min_base_quality", "trim", "keep_duplicates", "mod_threshold")
+VARIANT_OPTIONS = ("common_snps", "snp_quality", "common_snp_quality")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Reading:
     coordinates: str
     regions: Regions  # in the units of the sites
     account: Account
+    qc: Qc
     absent_contigs: dict[str, int]  # marker contigs with no reads, and their regions
     batches: Iterator[Fragments]
 
@@ -62,15 +64,17 @@ def read_sample(
     options = replace(options, snps=sample.snps or options.snps)
     coordinates = _coordinates(sample, formats, regions, options)
     look_back = FIRST_LOOK_BACK
+    measured_in = regions.measured_in(coordinates)
     while True:
+        measured = Measurements()
         sources = [
-            Source(head, sample.name, regions.measured_in(coordinates), options, look_back, names=names)
+            Source(head, sample.name, measured_in, options, look_back, measured=measured, names=names)
             for head in heads
         ]
         try:
             return _read(sources, formats, coordinates, memory)
         except LookBackTooShort as longer:
-            look_back = min(4 * longer.span, 2**30)
+            look_back = min(4 * longer.span, WHOLE_CONTIG)
 
 
 def _coordinates(sample: Sample, formats: list[Format], regions: Regions, options: ReadOptions) -> str:
@@ -93,53 +97,80 @@ def _coordinates(sample: Sample, formats: list[Format], regions: Regions, option
 
 
 def _read(sources: list[Source], formats: list[Format], coordinates: str, memory: int) -> Reading:
-    regions = sources[0].regions
-    options = sources[0].options
+    first = sources[0]
+    regions = first.regions
     kind = formats[0].kind
     clipper = Clipper(regions)
     spool = Spool(len(regions), memory // COPIES_OF_A_BATCH)
+    listed = cpgs.given(first) if kind != REGION_COUNTS else None
+    mask = Mask(broken_sites(first)) if first.options.snps and kind != REGION_COUNTS else None
     total = Account()
-    listed = cpgs.given(sources[0]) if kind != REGION_COUNTS else None
-    broken = broken_sites(sources[0]) if options.snps and kind != REGION_COUNTS else None
     is_covered = np.zeros(len(regions), bool)
-    for number, (source, entry) in enumerate(zip(sources, formats, strict=True)):
-        checked = [np.empty(0, np.int64)]
-        for fragments in entry.read(source):
-            assert fragments.has_sites_in_order, (
-                f"the format {entry.name} must give each row's sites in order"
-            )
-            _correct(fragments, source, broken)
-            pieces, used = (fragments, len(fragments)) if kind == REGION_COUNTS else clipper.clip(fragments)
-            source.account.kept += used
-            source.account.dropped["no call in a region"] += len(fragments) - used
+    for lane, (source, entry) in enumerate(zip(sources, formats, strict=True)):
+        for pieces in _pieces(source, entry, clipper, listed, mask):
             is_covered[pieces.groups] = True
-            if listed and kind == READS:
-                checked.append(_some_sites(pieces, regions))
-                if len(checked) == 2:  # a wrong reference shows in the first batch
-                    _check_sites(source, checked, listed, SITES_CHECKED_PER_BATCH // 10)
-            pieces.mates[pieces.mates != 0] += np.uint64(number << 32)  # names may repeat from lane to lane
+            pieces.mates[pieces.mates != 0] += np.uint64(lane << 32)  # names may repeat from lane to lane
             spool.add(pieces)
-        if listed:
-            _check_sites(source, checked, listed, cpgs.LEAST_EVIDENCE)
+        _note_unused_options(source, entry)
         total.add(source.account)
     if not total.kept:
         raise _no_reads(sources, total, coordinates)
-    if listed and not options.as_counts:
+    if mask:
+        first.measured.masked_cpgs = int(regions.covers(mask.keys[mask.is_met]).sum())
+    if listed and not first.options.as_counts:
         spool.add(clipper.clip(_as_uncalled_rows(listed.keys))[0])
-    on_contig = np.bincount(regions.contig, None, len(regions.contigs))
-    covered = np.bincount(regions.contig, is_covered, len(regions.contigs))
-    absent = {
-        name: int(n)
-        for name, n, seen in zip(regions.contigs, on_contig, covered, strict=True)
-        if n and not seen
-    }
+    absent = _absent_contigs(regions, is_covered)
     if absent:
         total.note(describe_absent(absent))
-    names = list(dict.fromkeys(entry.name for entry in formats))
     batches = map(join_mates, spool.batches())
-    if options.as_counts and kind == READS:
-        return Reading(names, SITE_COUNTS, coordinates, regions, total, absent, map(_single_calls, batches))
-    return Reading(names, kind, coordinates, regions, total, absent, batches)
+    if first.options.as_counts and kind == READS:
+        kind = SITE_COUNTS
+        batches = map(_single_calls, batches)
+    names = list(dict.fromkeys(entry.name for entry in formats))
+    return Reading(names, kind, coordinates, regions, total, first.measured.summary(), absent, batches)
+
+
+def _pieces(
+    source: Source, entry: Format, clipper: Clipper, listed: cpgs.CpGs | None, mask: Mask | None
+) -> Iterator[Fragments]:
+    """One file's fragments, corrected and clipped."""
+    checked = [np.empty(0, np.int64)]
+    for fragments in entry.read(source):
+        assert fragments.has_sites_in_order, f"the format {entry.name} must give each row's sites in order"
+        if source.options.taps and not entry.is_alignment:
+            fragments.invert_calls()
+        if mask:
+            mask.apply(fragments)
+        pieces, used = (fragments, len(fragments)) if entry.kind == REGION_COUNTS else clipper.clip(fragments)
+        source.account.kept += used
+        source.account.dropped["no call in a region"] += len(fragments) - used
+        if listed and entry.kind == READS:
+            checked.append(_some_sites(pieces, source.regions))
+            if len(checked) == 2:  # a wrong genome shows in the first batch
+                _check_sites(source, checked, listed, SITES_CHECKED_PER_BATCH // 10)
+        yield pieces
+    if listed:
+        _check_sites(source, checked, listed, cpgs.LEAST_EVIDENCE)
+
+
+def _note_unused_options(source: Source, entry: Format) -> None:
+    unused = dict.fromkeys(
+        () if entry.is_alignment else ALIGNMENT_OPTIONS, f"{entry.name} files hold no alignments"
+    )
+    if entry.kind == REGION_COUNTS:
+        unused["snps"] = "the counts are summed over windows"
+    if not source.options.snps:
+        unused |= dict.fromkeys(VARIANT_OPTIONS, "there are no --snps")
+    for name in source.options.changed():
+        if name in unused:
+            source.account.note(f"--{name.replace('_', '-')} is not used, since {unused[name]}")
+
+
+def _absent_contigs(regions: Regions, is_covered: np.ndarray) -> dict[str, int]:
+    n_regions = np.bincount(regions.contig, minlength=len(regions.contigs))
+    n_covered = np.bincount(regions.contig, is_covered, len(regions.contigs))
+    absent = np.flatnonzero((n_regions > 0) & (n_covered == 0))
+    return {regions.contigs[contig]: int(n_regions[contig]) for contig in absent}
 
 
 def _single_calls(rows: Fragments) -> Fragments:
@@ -157,22 +188,17 @@ def describe_absent(absent: dict[str, int]) -> str:
 
 
 def _no_reads(sources: list[Source], total: Account, coordinates: str) -> InputError:
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in total.dropped.most_common())
-    reference = "CpG numbering" if coordinates == CPG_INDICES else "genome build"
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in total.dropped.most_common() if count)
+    numbering = "CpG numbering" if coordinates == CPG_INDICES else "genome build"
+    remedy = f"Check the file, and that the regions are for its {numbering}"
+    measured = sources[0].measured
+    if 2 * measured.filtered.total() > measured.records:
+        ((most_dropped, _),) = measured.filtered.most_common(1)
+        remedy = FILTERS[most_dropped]
     return InputError(
         f"{', '.join(source.path for source in sources)}: no reads with a call on the regions"
-        f"{f' (dropped: {reasons})' if reasons else ''}. Check the file, and that the regions are for its {reference}."
+        f"{f' (dropped: {reasons})' if reasons else ''}. {remedy}."
     )
-
-
-def _correct(fragments: Fragments, source: Source, broken: np.ndarray | None) -> None:
-    """In place: invert TAPS calls, and blank those that a variant breaks."""
-    if source.options.taps:
-        fragments.calls[:] = _INVERTED[fragments.calls]
-    if broken is not None:
-        fragments.calls[find(broken, pack(fragments.per_call(fragments.groups), fragments.sites)) >= 0] = (
-            MISSING
-        )
 
 
 def _as_uncalled_rows(keys: np.ndarray) -> Fragments:

@@ -9,15 +9,15 @@ import numpy as np
 
 from streamfie.core.ragged import pack
 from streamfie.core.regions import Regions
-from streamfie.errors import InputError, some
+from streamfie.errors import InputError
 from streamfie.io import bgzf, files
 from streamfie.io.remote import ReadAhead
 from streamfie.kernels import select
 from streamfie.kernels.inflate import Decompressor
 from streamfie.kernels.select import AT, BLOCK, BLOCK_SIZE, FILLED, NEXT_BLOCK
-from streamfie.kernels.text import hash_bytes
+from streamfie.readers.contigs import LAST_POSITION, Contigs, require_common_contig
 from streamfie.readers.index import Index, find_indexes, read_index
-from streamfie.readers.source import LookBackTooShort, Source
+from streamfie.readers.source import WHOLE_CONTIG, LookBackTooShort, Source
 
 MAX_RECORD_BYTES = 1 << 24
 MANY_CONTIGS = 1000
@@ -26,10 +26,13 @@ BATCH_BYTES = 1 << 21
 BATCH_RECORDS = 1 << 15
 # Below this size, reading everything is about as quick as seeking, and checks every block.
 WHOLE_SCAN_BYTES = 1 << 21
+# A pat row may begin anywhere before a region, which only a whole scan rules out. That takes a blink up to 16 MiB.
+PAT_SCAN_FACTOR = 8
+# A row of more CpGs shows a file of long reads, which is scanned whole.
+SHORT_READ_CPGS = 500
 # Covers 1-based columns, and calls made on the G.
 SLACK = 2
 NEARBY_BYTES = 1 << 14
-LAST_POSITION = 2**31
 
 
 @dataclass(frozen=True)
@@ -57,40 +60,6 @@ def line_error(path: str, line: int, text: bytes, fault: str) -> InputError:
     )
 
 
-class Contigs:
-    """Numbers for a file's contig names: those of the regions keep theirs, and others follow."""
-
-    def __init__(self, regions: Regions) -> None:
-        self.regions = regions
-        self.numbers: dict[str, int] = {}
-        self.lookup = np.empty((2, 0), np.int64)  # sorted hashes of the names, over their numbers
-        self.extents = np.empty((0, 2), np.int64)  # the least and greatest start seen, by number
-
-    def add(self, names: list[str]) -> list[int]:
-        new = [name for name in dict.fromkeys(names) if name not in self.numbers]
-        for name, number in zip(new, self.regions.contig_ids(new).tolist(), strict=True):
-            self.numbers[name] = number if number >= 0 else len(self.regions.contigs) + len(self.numbers)
-        encoded = [np.frombuffer(bytearray(name.encode(errors="surrogateescape")), np.uint8) for name in new]
-        hashes = np.array([hash_bytes(name, 0, len(name)) for name in encoded], np.uint64).view(np.int64)
-        added = np.stack([hashes, np.array([self.numbers[name] for name in new], np.int64)])[
-            :, np.argsort(hashes)
-        ]
-        places = np.searchsorted(self.lookup[0], added[0])
-        self.lookup = np.ascontiguousarray(np.insert(self.lookup, places, added, axis=1))
-        needed = len(self.regions.contigs) + len(self.numbers)
-        if needed > len(self.extents):
-            self.extents = np.concatenate([self.extents, np.tile([LAST_POSITION, -1], (needed, 1))])
-        return [self.numbers[name] for name in names]
-
-
-def require_common_contig(path: str, found: list[str], regions: Regions) -> None:
-    if found and (regions.contig_ids(found) < 0).all():
-        raise InputError(
-            f"{path}: no contig in common with the regions (the file has {some(found)}; the regions have "
-            f"{some(regions.contigs)}). Use regions made for the same genome and contig names."
-        )
-
-
 class Scan:
     """One pass over a text file whose first column is the contig. BAM overrides the last few methods."""
 
@@ -100,7 +69,7 @@ class Scan:
         self.source = source
         self.path = source.path
         self.regions = regions
-        self.layout = layout._replace(look_back=source.look_back)
+        self.layout = layout._replace(look_back=max(layout.look_back, source.look_back))
         self.spans = regions.merged(SLACK, SLACK)
         ends = np.stack([self.spans.start_keys(), pack(self.spans.contig, self.spans.end)])
         self.targets = np.concatenate([ends, np.full((2, 1), 2**62)], axis=1)
@@ -116,6 +85,7 @@ class Scan:
         self.seeks = False
         self.selected = 0
         self.reader: ReadAhead | None = None
+        self.index: Index | None = None  # once it is in use
 
     def records(self) -> Iterator[Records]:
         with files.open_input(self.path) as file:
@@ -125,7 +95,8 @@ class Scan:
             index = self._sound_index(blocks) if blocks else None
             if not index:
                 self.source.account.note("no index, so the whole file was scanned")
-            if blocks and index and blocks.data_end > WHOLE_SCAN_BYTES and self._serves(index):
+            if blocks and index and self._serves(index, blocks.data_end):
+                self.index = index
                 visits = list(self._visits(index))
                 with contextlib.ExitStack() as stack:
                     if files.is_remote(self.path):
@@ -137,14 +108,34 @@ class Scan:
         yield from self._flush()
         require_common_contig(self.path, list(self.contigs.numbers), self.regions)
         self.source.account.dropped["outside the regions"] += int(self.state[select.SEEN]) - self.selected
-        if self.state[select.LONGEST] > self.source.look_back and (
-            self.seeks or self.layout.kind == select.SITES
-        ):
+        if self.layout.kind == select.SITES and self.state[select.LONGEST] > self.source.look_back:
             raise LookBackTooShort(int(self.state[select.LONGEST]))
 
-    def _serves(self, index: Index) -> bool:
-        """An index on starts alone would hide long rows of a format that has ends."""
-        kind, start_column, end_column, _ = self.layout
+    def records_by_contig(self) -> dict[str, int]:
+        """In the whole file, once the scan is over."""
+        counts = self.contigs.extents[:, select.RECORDS].copy()
+        if self.index:
+            counts[self._indexed_contigs(self.index)] = [own.records for own in self.index.contigs.values()]
+        return {name: int(counts[number]) for name, number in self.contigs.numbers.items()}
+
+    def count_chromosomes(self) -> None:
+        """For a format with no header, where a contig is as long as its records show."""
+        lengths = self.contigs.extents[:, select.GREATEST] + 1
+        if self.index:
+            lengths[self._indexed_contigs(self.index)] = [own.length for own in self.index.contigs.values()]
+        self.source.measured.add_chromosomes(
+            (name, records, int(lengths[self.contigs.numbers[name]]))
+            for name, records in self.records_by_contig().items()
+        )
+
+    def _serves(self, index: Index, size: int) -> bool:
+        kind, start_column, end_column, look_back = self.layout
+        if (
+            size <= WHOLE_SCAN_BYTES * (PAT_SCAN_FACTOR if kind == select.PATTERN else 1)
+            or look_back >= WHOLE_CONTIG
+        ):
+            return False
+        # An index on starts alone would hide long rows of a format that has ends.
         return kind != select.INTERVAL or end_column == start_column or index.end_column == end_column + 1
 
     def _read_all(self, blocks: bgzf.Blocks | None) -> Iterator[Records]:
@@ -181,11 +172,13 @@ class Scan:
                 raise self._stale(index) from None
             if jumps and seen == state[select.SEEN] and state[select.CONTIG] != contig:
                 raise self._stale(index)
+            if self.layout.kind == select.PATTERN and state[select.LONGEST] > SHORT_READ_CPGS:
+                raise LookBackTooShort(WHOLE_CONTIG)
 
     def _visits(self, index: Index) -> Iterator[tuple[int, int, int]]:
         """(contig, virtual offset, last start wanted), in file order."""
         numbers = self._indexed_contigs(index)
-        look_back = self.source.look_back * (self.layout.kind in (select.PATTERN, select.SITES))
+        look_back = self.layout.look_back * (self.layout.kind in (select.PATTERN, select.SITES))
         bounds = np.searchsorted(self.spans.contig, np.arange(len(self.regions.contigs) + 1))
         for contig, entry in sorted(
             zip(numbers, index.contigs.values(), strict=True), key=lambda e: e[1].begin
@@ -296,11 +289,19 @@ class Scan:
         self.state[FILLED] += len(data)
 
     def _sound_index(self, blocks: bgzf.Blocks) -> Index | None:
-        """The file's index, if it ends where the records do. Timestamps prove nothing."""
-        paths = find_indexes(self.path)
-        if not paths:
-            return None
-        index = read_index(paths[0])
+        """The first of the file's indexes that matches it."""
+        faults = []
+        for path in find_indexes(self.path):
+            try:
+                return self._matching(read_index(path), blocks)
+            except InputError as fault:
+                faults.append(fault)
+        if faults:
+            raise faults[0]
+        return None
+
+    def _matching(self, index: Index, blocks: bgzf.Blocks) -> Index:
+        """An index matches if it ends where the records do. Timestamps prove nothing."""
         offset, skip = (index.end >> 16, index.end & 0xFFFF) if index.contigs else (0, self._heading()[0])
         rest = b""
         try:

@@ -1,56 +1,81 @@
 """The CpGs that a sample's variants break. A C>T variant would read as an unmethylated call."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from streamfie.core.ragged import pack, spans
+from streamfie.core.fragments import MISSING, Fragments
+from streamfie.core.ragged import find, pack, spans
 from streamfie.errors import InputError, some
 from streamfie.io import bgzf, region_tables, tables
 from streamfie.io.layout import sniff
 from streamfie.kernels import select
-from streamfie.readers.scan import Records, Scan, require_common_contig
+from streamfie.readers.contigs import require_common_contig
+from streamfie.readers.scan import Records, Scan
 from streamfie.readers.source import Account, Head, Source
 
 _COMMON = re.compile(r"(?:^|;)COMMON(?:_ALL)?(?:=1)?(?:;|$)")
 _FREQUENCY = re.compile(r"(?:^|;)MAX_MAF=([\d.]+)")
 LEAST_COMMON_FREQUENCY = 0.05
+# A deletion that begins this far before a region may still reach it.
+LONGEST_ALLELE = 50
 MAX_HEADER_BYTES = 1 << 26
 
 
+class Mask:
+    """Blanks the calls at some sites, and remembers at which it met any."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.keys = keys
+        self.is_met = np.zeros(len(keys), bool)
+
+    def apply(self, fragments: Fragments) -> None:
+        places = find(self.keys, pack(fragments.per_call(fragments.groups), fragments.sites))
+        self.is_met[places[places >= 0]] = True
+        fragments.calls[places >= 0] = MISSING
+
+
 def broken_sites(source: Source) -> np.ndarray:
-    """Sorted packed sites whose C or G has a variant."""
+    """Sorted packed sites at which a variant breaks a CpG, if there is one."""
     options = source.options
     assert options.snps
-    common = set(_bases(source, options.common_snps, None).tolist()) if options.common_snps else set()
-    bases = _bases(source, options.snps, common)
-    return np.union1d(bases, bases - 1)
+    common = (
+        {variant.key for variant in _variants(source, options.common_snps, None)}
+        if options.common_snps
+        else set()
+    )
+    sites = [site for variant in _variants(source, options.snps, common) for site in variant.sites]
+    return np.unique(np.array(sites, np.int64))
 
 
-def _bases(source: Source, path: str, common: set[int] | None) -> np.ndarray:
-    """The variant bases near the regions. With `common`, genotypes are held to the quality rule."""
+class _Variant(NamedTuple):
+    key: int  # its packed position
+    sites: Sequence[int]
+
+
+def _variants(source: Source, path: str, common: set[int] | None) -> Iterator[_Variant]:
+    """Those near the regions. With `common`, genotypes are held to the quality rule."""
     head = Head(path)
     if head.data[:3] == b"BCF":
         raise InputError(f"{path}: BCF is not read. Convert it with `bcftools view -Oz`.")
     if not head.data.strip():
-        return np.empty(0, np.int64)
+        return
     if not re.search(rb"^(?:\xef\xbb\xbf)?(##fileformat=VCF|#CHROM\tPOS)", head.data, re.MULTILINE):
-        return _bed_bases(source, path)
+        yield from (_Variant(key, (key - 1, key)) for key in _bed_bases(source, path).tolist())
+        return
     column = None if common is None else _genotype_column(path, source.sample)
-    found: list[int] = []
-    for records in Scan(
-        replace(source, head=head, account=Account()),
-        source.regions.merged(50),
-        select.Extent(select.INTERVAL, 1, 1),
-    ).records():
+    near = source.regions.merged(LONGEST_ALLELE)
+    scan = Scan(replace(source, head=head, account=Account()), near, select.Extent(select.INTERVAL, 1, 1))
+    for records in scan.records():
         for row in range(len(records)):
             try:
-                found += _variant_bases(source, records, row, column, common or set())
+                yield from _carried(source, records, row, column, common or set())
             except (IndexError, ValueError):
                 raise records.error(row, "this is not a VCF record") from None
-    return np.array(found, np.int64)
 
 
 def _bed_bases(source: Source, path: str) -> np.ndarray:
@@ -82,27 +107,41 @@ def _genotype_column(path: str, sample: str) -> int | None:
     raise InputError(f"{path}: the VCF file has no #CHROM line. Remake it.")
 
 
-def _variant_bases(
+def _carried(
     source: Source, records: Records, row: int, column: int | None, common: set[int]
-) -> Iterator[int]:
+) -> Iterator[_Variant]:
     fields = records.record(row).decode().split("\t")
     key = (int(records.rows[row, 2]) << 32) + int(fields[1]) - 1
-    reference = fields[3]
     alleles = fields[4].split(",")
+    if fields[6].upper() not in ("PASS", "."):
+        return
     if column is not None:
         values = dict(zip(fields[8].split(":"), fields[column].split(":"), strict=False))
-        carried = [
-            int(allele) for allele in re.split(r"[/|]", values.get("GT", "1")) if allele not in (".", "0")
+        numbers = [
+            int(number) for number in re.split(r"[/|]", values.get("GT", "1")) if number not in ("", ".", "0")
         ]
-        alleles = [alleles[allele - 1] for allele in carried]
-        frequency = _FREQUENCY.search(fields[7])
-        is_common = key in common or (
-            _COMMON.search(fields[7]) and (not frequency or float(frequency[1]) >= LEAST_COMMON_FREQUENCY)
-        )
+        alleles = [alleles[number - 1] for number in numbers]
+        is_common = key in common or _is_marked_common(fields[7])
         least = source.options.common_snp_quality if is_common else source.options.snp_quality
         if values.get("GQ", ".") != "." and float(values["GQ"]) < least:
             return
     for allele in alleles:
-        if re.fullmatch("[ACGT]+", allele.upper()):
-            changed = [i for i, base in enumerate(reference.upper()) if allele.upper()[i : i + 1] != base]
-            yield from (key + i for i in changed)
+        if re.fullmatch(
+            "[ACGTN]+", allele.upper()
+        ):  # BISCUIT writes N where conversion hides which base it is
+            yield _Variant(key, [key + place for place in _broken_pairs(fields[3].upper(), allele.upper())])
+
+
+def _is_marked_common(info: str) -> bool:
+    frequency = _FREQUENCY.search(info)
+    return bool(_COMMON.search(info)) and (not frequency or float(frequency[1]) >= LEAST_COMMON_FREQUENCY)
+
+
+def _broken_pairs(reference: str, allele: str) -> Sequence[int]:
+    """Where the pairs of neighbouring bases begin that the allele changes or parts, from the reference's first."""
+    if len(allele) == len(reference):
+        changed = [place for place in range(len(allele)) if allele[place] != reference[place]]
+        return [start for place in changed for start in (place - 1, place)]
+    before = len(os.path.commonprefix([reference, allele]))
+    after = len(os.path.commonprefix([reference[before:][::-1], allele[before:][::-1]]))
+    return range(before - 1, len(reference) - after)

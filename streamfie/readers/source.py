@@ -10,9 +10,11 @@ from streamfie.core.regions import Regions
 from streamfie.io import bgzf
 from streamfie.io.layout import Layout, sniff
 from streamfie.options import ReadOptions
+from streamfie.readers.measurements import Measurements
 
-# How far left of a region a row may start, in bases or CpGs, until a longer row is seen.
+# How many bases left of a region a row may start, until a longer row is seen.
 FIRST_LOOK_BACK = 1500
+WHOLE_CONTIG = 2**30
 
 
 class LookBackTooShort(Exception):
@@ -112,6 +114,7 @@ class Source:
     options: ReadOptions
     look_back: int = FIRST_LOOK_BACK
     account: Account = field(default_factory=Account)
+    measured: Measurements = field(default_factory=Measurements)  # the lanes of a sample share it
     names: "ReadNames | None" = None  # if the reads' names are wanted
 
     @property
@@ -130,3 +133,4 @@ class Format:
     kind: str = READS
     samples: Callable[[Head], list[str]] | None = None  # for a file that holds several
     counts_cpgs: bool = False  # whether its sites are CpG indices, unless a dictionary is given
+    is_alignment: bool = False  # it has the filters, and applies --taps itself

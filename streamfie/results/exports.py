@@ -7,6 +7,17 @@ from streamfie.io import files, tsv
 from streamfie.results.frames import metadata_columns
 from streamfie.results.tables import Results
 
+MULTIQC_FILES = [f"streamfie{name}_mqc.json" for name in ("", "_qc", "_m_bias", "_lengths")]
+QC_COLUMNS = (
+    "dropped_share",
+    "conversion_failure",
+    "fragment_length",
+    "long_fragment_share",
+    "sex",
+    "suggested_trim",
+    "masked_cpgs",
+)
+
 
 def long_parquet(results: Results) -> bytes:
     out = io.BytesIO()
@@ -27,22 +38,65 @@ def wide_table(results: Results) -> bytes:
     return tsv.for_spreadsheets(["sample", *metadata, *cell_types], rows)
 
 
-def multiqc(results: Results) -> bytes:
-    section: dict[str, Any] = {
-        "id": "streamfie",
-        "section_name": "Cell type proportions",
-        "description": f"Estimated from DNA methylation by streamfie, with the model {results.run.model}.",
-        "plot_type": "bargraph",
-        "pconfig": {
-            "id": "streamfie_proportions",
-            "title": "streamfie: cell types",
-            "ylab": "proportion",
-            "cpswitch": False,
-            "tt_decimals": 4,
+def multiqc(results: Results) -> dict[str, bytes]:
+    """By file name. MultiQC takes one plot a file, and shows them together under their parent."""
+    fitted = results.fitted
+    qc = results.qc_tables
+    names = results.run.cell_types
+    sections: dict[str, dict[str, Any]] = {
+        "streamfie": {
+            "section_name": "Cell type proportions",
+            "description": f"Estimated from DNA methylation by streamfie, with the model {results.run.model}.",
+            "plot_type": "bargraph",
+            "pconfig": {
+                "title": "streamfie: cell types",
+                "ylab": "proportion",
+                "cpswitch": False,
+                "tt_decimals": 4,
+            },
+            "data": {
+                e.sample: dict(zip(names, map(tsv.as_written, e.proportion), strict=True)) for e in fitted
+            },
         },
-        "data": {
-            e.sample: dict(zip(results.run.cell_types, map(tsv.as_written, e.proportion), strict=True))
-            for e in results.fitted
+        "streamfie_qc": {
+            "section_name": "Sample QC",
+            "description": "Measured from the reads on the marker regions. Shares are fractions.",
+            "plot_type": "table",
+            "pconfig": {"title": "streamfie: sample QC"},
+            "headers": {name: {"format": "{:,.4g}"} for name in QC_COLUMNS},
+            "data": {
+                row["sample"]: known
+                for row in qc.samples.iter_rows(named=True)
+                if (known := {name: row[name] for name in QC_COLUMNS if row[name] is not None})
+            },
+        },
+        "streamfie_m_bias": {
+            "section_name": "M-bias",
+            "description": "Methylation along each read, before trimming. Negative positions count from the 3' end.",
+            "plot_type": "linegraph",
+            "pconfig": {"title": "streamfie: M-bias", "xlab": "position", "ylab": "methylation"},
+            "data": {
+                f"{sample} read {mate}": dict(
+                    rows.select("position", "methylation").sort("position").iter_rows()
+                )
+                for (sample, mate), rows in qc.m_bias.group_by("sample", "mate", maintain_order=True)
+            },
+        },
+        "streamfie_lengths": {
+            "section_name": "Fragment lengths",
+            "description": "In steps of ten bases. The last step holds all longer fragments.",
+            "plot_type": "linegraph",
+            "pconfig": {"title": "streamfie: fragment lengths", "xlab": "bases", "ylab": "share"},
+            "data": {
+                sample: dict(rows.select("length", "share").iter_rows())
+                for (sample,), rows in qc.lengths.group_by("sample", maintain_order=True)
+            },
         },
     }
-    return files.json_bytes(section)
+    contents = {}
+    for name, section in sections.items():
+        if section["data"] or name == "streamfie":
+            section["pconfig"]["id"] = f"{name}_plot"
+            parent = {"id": name, "parent_id": "streamfie_results", "parent_name": "streamfie"}
+            contents[f"{name}_mqc.json"] = files.json_bytes(parent | section)
+    return contents

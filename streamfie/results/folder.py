@@ -13,7 +13,7 @@ from streamfie.errors import InputError
 from streamfie.io import files, tsv
 from streamfie.io.outputs import Outputs, fingerprint
 from streamfie.io.publish import publishing, read_present, replace_together
-from streamfie.results import exports
+from streamfie.results import exports, qc_tables
 from streamfie.results.tables import (
     FITTED_ATLAS,
     FORMAT_VERSION,
@@ -30,6 +30,8 @@ REPORT = "report.json"
 WIDE = "proportions_wide.tsv"
 PARQUET = "proportions.parquet"
 MULTIQC = "streamfie_mqc.json"
+# A fit writes these only if it has something for them.
+OPTIONAL = [*qc_tables.SCHEMAS, *exports.MULTIQC_FILES]
 REPORT_FILE = re.compile(
     r"report\.(html|json)|comparison\.tsv|figure_(composition|depth|estimates|unknowns|groups\d+)\.(svg|pdf)"
 )
@@ -65,7 +67,7 @@ class ResultsFolder(Outputs):
         return self._records()[1] or ReportRecord()
 
     def require_room(self, for_tables: bool, is_joint: bool, for_report: bool) -> None:
-        names = [*TABLES, RUN, WIDE, PARQUET, MULTIQC] if for_tables else []
+        names = [*TABLES, RUN, WIDE, PARQUET, *OPTIONAL] if for_tables else []
         names += [FITTED_ATLAS] if is_joint else []
         names += self._report_files() if for_report else []
         self.require_free(names)
@@ -94,7 +96,7 @@ class ResultsFolder(Outputs):
             last_check()
             last = self.remembered()
             if not report and last.drawn_from == _identity(run):
-                self._replace(contents, [FITTED_ATLAS])
+                self._replace(contents, [FITTED_ATLAS, *OPTIONAL])
                 return published
             if report:
                 contents |= _with_record(report, run)
@@ -102,7 +104,7 @@ class ResultsFolder(Outputs):
                 names = {estimate.sample for estimate in results.estimates}
                 added = {name: columns for name, columns in last.added.items() if name in names}
                 contents[REPORT] = files.json_bytes(asdict(ReportRecord(last.group_by, added)))
-            self._replace(contents, [FITTED_ATLAS, *self._report_files()])
+            self._replace(contents, [FITTED_ATLAS, *OPTIONAL, *self._report_files()])
         return published
 
     def publish_report(self, report: Report, shown: Results) -> bool:
@@ -134,7 +136,7 @@ class ResultsFolder(Outputs):
 
     def _unlisted_by_format_1(self, run: RunRecord) -> dict[str, str]:
         """It fingerprinted only the two main tables. The others are known by what they should hold."""
-        present = read_present(self.folder, [PARQUET, FITTED_ATLAS, *self._report_files()])
+        present = read_present(self.folder, [PARQUET, MULTIQC, FITTED_ATLAS, *self._report_files()])
         known = {PARQUET: present.get(PARQUET, b"")}
         if run.parameters["joint"] or run.parameters["unknowns"]:
             known[FITTED_ATLAS] = present.get(FITTED_ATLAS, b"")
@@ -142,9 +144,11 @@ class ResultsFolder(Outputs):
             known |= {
                 name: own for name, own in present.items() if REPORT_FILE.fullmatch(name) and name != REPORT
             }
-        with contextlib.suppress(InputError):
+        with contextlib.suppress(InputError, KeyError, TypeError, ValueError):
             results = parse_results(read_present(self.folder, [*TABLES, RUN]), self.folder)
-            known |= {WIDE: exports.wide_table(results), MULTIQC: exports.multiqc(results)}
+            known[WIDE] = exports.wide_table(results)
+            if json.loads(present[MULTIQC])["data"] == json.loads(exports.multiqc(results)[MULTIQC])["data"]:
+                known[MULTIQC] = present[MULTIQC]
         return {name: fingerprint(content) for name, content in known.items()}
 
 
@@ -173,7 +177,8 @@ def _tables_of(results: Results) -> dict[str, bytes]:
         "samples.tsv": tsv.frame_to_tsv(results.samples),
         WIDE: exports.wide_table(results),
         PARQUET: exports.long_parquet(results),
-        MULTIQC: exports.multiqc(results),
+        **results.qc_tables.files(),
+        **exports.multiqc(results),
     }
     if results.fitted_atlas and results.fitted_atlas.counts:
         contents[FITTED_ATLAS] = export.counts_table(

@@ -4,29 +4,43 @@ from collections.abc import Mapping, Sequence
 
 from streamfie.core import hashing
 from streamfie.engine.outcome import Estimate
+from streamfie.quality.qc import qc_flags
+from streamfie.quality.qc.conversion import excess_failure
 from streamfie.results.tables import Changes, Results
-from streamfie.store import Stored
+from streamfie.store import Entry
 
 # Tables keep ten digits.
 SAME = 1e-9
 
 
-def twins_among(samples: Mapping[str, Stored]) -> dict[str, str]:
-    """For each sample whose rows another has too, the first such other."""
+def flags_before_the_fit(entries: Mapping[str, Entry]) -> dict[str, list[str]]:
+    """For each stored sample: its QC flags, and whether another has the same rows."""
+    receipts = {name: entry.stored.receipt for name, entry in entries.items() if entry.stored}
     by_content: dict[str, list[str]] = {}
-    for name, stored in samples.items():
-        by_content.setdefault(stored.receipt.content, []).append(name)
-    return {
-        name: alike[name == alike[0]] for alike in by_content.values() if len(alike) > 1 for name in alike
-    }
+    for name, receipt in receipts.items():
+        by_content.setdefault(receipt.content, []).append(name)
+    flags = {name: qc_flags(receipt.qc, entries[name].record.metadata) for name, receipt in receipts.items()}
+    for first, *others in by_content.values():
+        for name in (first, *others) if others else ():
+            flags[name].append(
+                f"duplicate: it holds the same data as {others[0] if name == first else first}"
+            )
+    return flags
 
 
-def fingerprints(samples: Mapping[str, Stored], twins: Mapping[str, str]) -> dict[str, str]:
-    """Of all that each sample's estimate and flags take from the store."""
-    receipts = {name: stored.receipt for name, stored in samples.items()}
+def fingerprints(entries: Mapping[str, Entry]) -> dict[str, str]:
+    """Of all that each stored sample's estimate and flags take from the store."""
+    flags = flags_before_the_fit(entries)
+    receipts = {name: entry.stored.receipt for name, entry in entries.items() if entry.stored}
     return {
         name: hashing.digest(
-            own.content, own.inputs["regions"], own.kind, own.coordinates, own.absent_contigs, twins.get(name)
+            own.content,
+            own.inputs["regions"],
+            own.kind,
+            own.coordinates,
+            own.absent_contigs,
+            excess_failure(own.qc),
+            flags[name],
         )
         for name, own in receipts.items()
     }

@@ -16,7 +16,8 @@ from streamfie.engine.outcome import Estimate
 from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.io.publish import read_together
-from streamfie.results import frames
+from streamfie.results import frames, qc_tables
+from streamfie.results.qc_tables import QcTables
 
 FORMAT_VERSION = 2
 TABLES = ("proportions.tsv", "samples.tsv")
@@ -89,6 +90,7 @@ class Results:
     run: RunRecord
     estimates: list[Estimate] = field(repr=False)
     fitted_atlas: Atlas | None = field(default=None, repr=False)  # from a joint fit
+    qc_tables: QcTables = field(default_factory=lambda: QcTables.of({}), repr=False, compare=False)
     folder: str | None = field(default=None, compare=False)  # where they were published or read
 
     @property
@@ -110,6 +112,11 @@ class Results:
         return frames.with_metadata(self.shares, self.run.metadata)
 
     @property
+    def qc(self) -> pl.DataFrame:
+        """As in qc.tsv."""
+        return self.qc_tables.samples
+
+    @property
     def samples(self) -> pl.DataFrame:
         """A row for each sample, as in samples.tsv."""
         return pl.DataFrame(
@@ -120,7 +127,7 @@ class Results:
 def read_results(folder: files.PathLike) -> Results:
     """Load the results that `fit` wrote."""
     folder = files.absolute(folder)
-    results = parse_results(read_together(folder, [*TABLES, "run.json"]), folder)
+    results = parse_results(read_together(folder, [*TABLES, *qc_tables.SCHEMAS, "run.json"]), folder)
     atlas = files.join(folder, FITTED_ATLAS)
     parameters = results.run.parameters
     if (parameters["joint"] or parameters["unknowns"]) and files.exists(atlas):
@@ -139,7 +146,7 @@ def parse_run(record: dict[str, Any], folder: str) -> RunRecord:
 
 
 def parse_results(contents: Mapping[str, bytes], folder: str) -> Results:
-    """From the two main tables and run.json."""
+    """From the tables and run.json. A QC table that has been edited is left out."""
     if "run.json" not in contents:
         raise InputError(f"{folder} holds no results (it has no run.json). Name the --out folder of a fit.")
 
@@ -169,4 +176,6 @@ def parse_results(contents: Mapping[str, bytes], folder: str) -> Results:
         raise InputError(
             f"{folder}: the results are incomplete or were edited ({error!r}). Run the fit again."
         ) from error
-    return Results(run, estimates, folder=folder)
+    is_unchanged = {name: hashing.digest(own) == run.tables.get(name) for name, own in contents.items()}
+    qc = QcTables.parse({name: own for name, own in contents.items() if is_unchanged[name]})
+    return Results(run, estimates, qc_tables=qc, folder=folder)

@@ -97,7 +97,7 @@ def _opened(path: str) -> Iterator[tuple[pq.ParquetFile, Receipt]]:
     with files.open_input(path) as file:
         try:
             parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=files.is_remote(path))
-            yield parquet, Receipt(**json.loads((parquet.metadata.metadata or {})[RECEIPT_KEY]))
+            yield parquet, Receipt.from_json((parquet.metadata.metadata or {})[RECEIPT_KEY])
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path}: this stored sample is damaged ({error}). "

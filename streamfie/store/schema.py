@@ -1,11 +1,13 @@
 """What a store holds. `schemas/` is generated from these declarations."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from streamfie.core import hashing
+from streamfie.core.qc import Qc
 
 FORMAT_VERSION = 2
 UNKNOWN_SHEET = "?"
@@ -56,9 +58,15 @@ class Receipt:
     absent_contigs: dict[str, int]  # marker contigs with no reads, and how many regions they hold
     notes: list[str]
     row_groups: list[list[int]]  # first region, region after the last, rows, sites
-    # Format 1 lacks these two.
+    # Format 1 lacks these three.
+    qc: Qc = field(default_factory=Qc)
     probes: list[str] = field(default_factory=list)  # a fingerprint of each file, wherever it lies
     rows: str = ""  # a fingerprint of the stored rows
+
+    @staticmethod
+    def from_json(text: bytes) -> "Receipt":
+        fields = json.loads(text)
+        return Receipt(**fields | {"qc": Qc(**fields.get("qc", {}))})
 
     @property
     def content(self) -> str:

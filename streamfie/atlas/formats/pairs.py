@@ -12,6 +12,7 @@ from streamfie.core.regions import Regions
 from streamfie.errors import InputError, some
 from streamfie.io import region_tables, tables
 from streamfie.io.layout import Layout, has_coordinate, plain_name
+from streamfie.io.progress import log
 from streamfie.io.region_tables import CONTIG_HEADERS
 from streamfie.io.tables import Table
 
@@ -78,7 +79,7 @@ def find_pairs(layout: Layout, columns: Sequence[int]) -> Pairs:
             name = shared if shared in pair else re.sub(r"[\s_.:-][^\s_.:-]*$", "", shared)
             roles.setdefault(name, ([], []))[place % 2].append(column)
     unpaired = [
-        name or "?"
+        name or some((layout.header[column] for column in sorted(methylated + depth)), 4)
         for name, (methylated, depth) in roles.items()
         if not name or (len(methylated), len(depth)) != (1, 1)
     ]
@@ -94,8 +95,16 @@ def find_pairs(layout: Layout, columns: Sequence[int]) -> Pairs:
 def pair_values(table: Table, name: str, columns: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """One name's counts. A missing value means no reads."""
     methylated, depth = map(table.numbers, columns)
+    is_sound = ~(methylated > depth * (1 + ROUNDING))
+    if not is_sound.all():
+        # Smoothing can leave a fractional count up to a read above its depth.
+        is_sound |= (methylated < depth + 1) & ((methylated % 1 > 0) | (depth % 1 > 0))
+        if is_sound.all():
+            log.info(
+                "%s: %s has counts a fraction above their depth, which are capped", table.layout.path, name
+            )
     table.require(
-        ~(methylated > depth * (1 + ROUNDING)),
+        is_sound,
         lambda row: (
             f"{name} has a methylated count of {methylated[row]:g}, above its depth of {depth[row]:g}. "
             "Check the order of the columns."
@@ -137,11 +146,17 @@ def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs)
     table = tables.read(replace(layout, text_columns=coordinates[:1], only_columns=wanted))
     loci, places = region_tables.from_table(table, coordinates)
     methylated, depth = (by_region(table, loci, places, values) for values in all_values(table, pairs))
-    counts = Counts(loci, methylated, depth, is_summed=are_windows(loci))
     if methylated.max() <= 1 and (methylated % 1).any() and np.median(depth) >= DEEP_ENOUGH_FOR_TWO:
         raise InputError(
             f"{layout.path}: no methylated count is above 1, so these look like fractions. Multiply them by the depths."
         )
+    return checked_counts(table, loci, places, methylated, depth)
+
+
+def checked_counts(
+    table: Table, loci: Regions, places: np.ndarray, methylated: np.ndarray, depth: np.ndarray
+) -> Counts:
+    counts = Counts(loci, methylated, depth, is_summed=are_windows(loci))
     is_cpg = (loci.end - loci.start <= 2)[places]
     table.require(
         is_cpg | counts.is_summed,
@@ -149,6 +164,6 @@ def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs)
     )
     if not counts.is_summed and (np.diff(loci.start_keys()) == 0).any():
         raise InputError(
-            f"{layout.path}: some CpGs have two rows of different widths. Keep one row for each."
+            f"{table.layout.path}: some CpGs have two rows of different widths. Keep one row for each."
         )
     return counts

@@ -21,6 +21,9 @@ UXM_HEADERS = ("startcpg", "endcpg", "target", "name", "direction")
 MARKER_GAP = 1000
 # At its markers most cell types are methylated: U fractions are mostly low, and lambdas high.
 MOST_MEAN_U_FRACTION = 0.6
+# A table of plain fractions gives no depths, so each is trusted like this many reads.
+DEPTH_OF_A_FRACTION = 100.0
+_FRACTION = re.compile(r"0([.,]\d*)?|1([.,]0*)?|[.,]\d+|\d([.,]\d*)?[eE]-\d+")
 _U_TABLE_NAME = re.compile(r"(?<![a-z])(u|uxm)(?![a-z])")
 
 
@@ -41,12 +44,16 @@ def read(path: str, thetas: str | None) -> Atlas:
         raise UsageError(f"--thetas goes with an Epistate lambdas table, and {path} is not one.")
     if layout.column("direction") is not None and layout.column("tgmean") is None:
         return _uxm(layout)
+    if not second and (columns := _rate_columns(layout)):
+        return _rates(layout, columns)
     return _counts(layout, second)
 
 
 def is_per_cpg_atlas(layout: Layout) -> bool:
     if not layout.header or pairs.second_coordinates(layout) or not pairs.has_single_cpgs(layout):
         return False
+    if _rate_columns(layout):
+        return True
     coordinates = region_tables.coordinate_columns(layout)
     try:
         found = pairs.find_pairs(
@@ -70,10 +77,30 @@ def _counts(layout: Layout, second: int | None) -> Atlas:
     return Atlas(tuple(found), markers, counts=counts)
 
 
-def _fractions(
-    layout: Layout, columns: list[int]
-) -> tuple[tuple[str, ...], Table, Regions, np.ndarray, np.ndarray]:
-    """A table with one fraction for each marker and cell type."""
+def _rate_columns(layout: Layout) -> list[int]:
+    """The cell types' columns, if each is one plain fraction and not a pair of counts."""
+    described = {*region_tables.coordinate_columns(layout), *map(layout.column, UXM_HEADERS)}
+    columns = pairs.without_notes(
+        layout, [column for column in range(layout.width) if column not in described]
+    )
+    if len(columns) < 2 or pairs.has_roles([layout.header[column] for column in columns]):
+        return []
+    cells = [row[column] for row in layout.rows for column in columns if column < len(row)]
+    n_fractions = sum(bool(_FRACTION.fullmatch(cell)) for cell in cells)
+    n_known = sum(cell not in tables.MISSING for cell in cells)
+    # One bad cell gets an error of its own.
+    return columns if n_known and n_fractions >= max(n_known - 1, 1) else []
+
+
+def _rates(layout: Layout, columns: list[int]) -> Atlas:
+    names, table, loci, places, rates = _fractions(layout, columns)
+    depth = np.where(np.isnan(rates), 0, DEPTH_OF_A_FRACTION)
+    counts = pairs.checked_counts(table, loci, places, np.nan_to_num(rates) * depth, depth)
+    return Atlas(names, loci if counts.is_summed else markers_of_cpgs(loci), counts=counts)
+
+
+def _fraction_rows(layout: Layout, columns: list[int]) -> tuple[tuple[str, ...], Table, np.ndarray]:
+    """The cell types, the table, and its fractions as (rows, cell types)."""
     columns = pairs.without_notes(layout, columns)
     names = [layout.header[column] for column in columns]
     repeated = [name for name in dict.fromkeys(names) if names.count(name) > 1 or not name]
@@ -82,9 +109,16 @@ def _fractions(
             f"{layout.path}: each cell type needs a column with a name of its own; see {some(map(repr, repeated))}."
         )
     table = tables.read(replace(layout, text_columns=region_tables.coordinate_columns(layout)[:1]))
+    return tuple(names), table, np.column_stack([table.numbers(column, most=1) for column in columns])
+
+
+def _fractions(
+    layout: Layout, columns: list[int]
+) -> tuple[tuple[str, ...], Table, Regions, np.ndarray, np.ndarray]:
+    """The same with its markers, each row's place among them, and the fractions by marker."""
+    names, table, values = _fraction_rows(layout, columns)
     markers, places = region_tables.from_table(table)
-    values = np.column_stack([table.numbers(column, most=1) for column in columns])
-    return tuple(names), table, markers, places, pairs.by_region(table, markers, places, values)
+    return names, table, markers, places, pairs.by_region(table, markers, places, values)
 
 
 def holds_lambdas(path: str) -> bool:
@@ -106,7 +140,7 @@ def read_depths(path: str, classes: Classes) -> np.ndarray:
 
 def _least_cpgs(path: str) -> int:
     """UXM's convention: the atlas's file name gives the least number of calls."""
-    named = re.search(r"(?<![A-Za-z0-9])l(\d\d?)(?![A-Za-z0-9])", os.path.basename(path))
+    named = re.search(r"(?<![A-Za-z])l([2-9]|[1-9]\d)(?!\d)", os.path.basename(path))
     return int(named[1]) if named else 4
 
 
@@ -128,22 +162,23 @@ def _percent_u(layout: Layout) -> Atlas:
 
 def _uxm(layout: Layout) -> Atlas:
     described = {*region_tables.coordinate_columns(layout), *map(layout.column, UXM_HEADERS)}
-    names, table, markers, places, fractions = _fractions(
-        layout, [c for c in range(layout.width) if c not in described]
+    names, table, values = _fraction_rows(
+        layout, [column for column in range(layout.width) if column not in described]
     )
+    markers, places = region_tables.from_table(table)
     direction = np.char.upper(table.text(layout.column("direction") or 0))
     table.require(
         np.isin(direction, ["U", "M"]), lambda row: f"the direction is {str(direction[row])!r}, not U or M."
     )
-    targets = np.full(len(markers), "", object)
+    # A block may be an M marker of one type and a U marker of another, in that order here.
+    keys, places = np.unique(2 * places + (direction == "U"), return_inverse=True)
+    rows = markers.take(keys // 2)
+    targets = np.full(len(rows), "", object)
     if (target := layout.column("target")) is not None:
         targets[places] = table.text(target)
-    is_m_class = pairs.by_region(table, markers, places, direction == "M")
-    return Atlas(
-        names,
-        markers,
-        classes=Classes(markers, fractions, is_m_class, targets.astype(str), _least_cpgs(layout.path)),
-    )
+    fractions = pairs.by_region(table, rows, places, values)
+    classes = Classes(rows, fractions, keys % 2 == 0, targets.astype(str), _least_cpgs(layout.path))
+    return Atlas(names, markers, classes=classes)
 
 
 def _lambdas(layout: Layout, thetas_path: str) -> Atlas:

@@ -11,7 +11,7 @@ from streamfie.core.regions import Regions
 
 @dataclass(frozen=True)
 class Classes(Methylation):
-    markers: Regions
+    markers: Regions  # a block may come twice, in class M and then in class U; `rows_in` finds the second
     fractions: np.ndarray  # (markers, cell types), NaN where unknown
     is_m_class: np.ndarray
     targets: np.ndarray  # the cell type that each marker is for, or ''
@@ -47,8 +47,11 @@ class Classes(Methylation):
     def extended(self, other: Self | None, columns: list[int]) -> Self | None:
         if not other or other.min_cpgs != self.min_cpgs:
             return None
-        rows = self.markers.rows_in(other.markers)
-        rows[self.is_m_class != other.is_m_class[rows]] = -1
+        rows = np.full(len(self.markers), -1)
+        for is_m_class in (False, True):
+            theirs = np.flatnonzero(other.is_m_class == is_m_class)
+            found = np.append(theirs, -1)[self.markers.rows_in(other.markers.take(theirs))]
+            rows = np.where(self.is_m_class == is_m_class, found, rows)
         depth = None
         if self.depth is not None and other.depth is not None:
             depth = beside(self.depth, other.depth[:, columns], rows, 0)

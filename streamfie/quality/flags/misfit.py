@@ -3,8 +3,9 @@
 import numpy as np
 
 from streamfie.atlas.rates import typical_of
+from streamfie.core.fragments import READS
 from streamfie.errors import InputError
-from streamfie.quality.checks import REMEDY, begins_on_cpgs
+from streamfie.quality.checks import REMEDY, begins_on_cpgs, seldom_begins_on_cpgs
 from streamfie.quality.evidence import Evidence
 from streamfie.quality.flags.depth import FEW_INFORMATIVE_FRAGMENTS
 
@@ -25,7 +26,9 @@ MOST_STRAY_EVIDENCE = 0.25
 def flags(evidence: Evidence) -> list[str]:
     if evidence.has_unknowns:
         return []
-    return _poor_fit(evidence) or _missing_type(evidence) or _stray_fragments(evidence)
+    return (
+        _poor_fit(evidence) or _other_build(evidence) or _missing_type(evidence) or _stray_fragments(evidence)
+    )
 
 
 def _poor_fit(evidence: Evidence) -> list[str]:
@@ -48,6 +51,19 @@ def _poor_fit(evidence: Evidence) -> list[str]:
             f"poor fit: the markers' methylation is off by {np.sqrt(error):.2f}, and the atlas explains little of it"
         ]
     return []
+
+
+def _other_build(evidence: Evidence) -> list[str]:
+    """For a sample too shallow for the checks that refuse one. A table with loose edges would still fit."""
+    markers = evidence.markers
+    if not (evidence.expected.has_edges_on_cpgs and evidence.receipt.kind == READS):
+        return []
+    if not seldom_begins_on_cpgs(evidence.subsample, evidence.expected) or markers.follow_the_atlas():
+        return []
+    return [
+        "likely another genome build: the markers do not begin on its CpGs, and their methylation does not follow "
+        "the atlas. Use an atlas and regions made for the reads' build"
+    ]
 
 
 def _missing_type(evidence: Evidence) -> list[str]:

@@ -30,6 +30,7 @@ def _recognises(head: Head, is_merged: bool, is_listed: bool) -> bool:
     def is_row(row: list[bytes]) -> object:
         return (
             len(row) > sites + 1
+            and (row[2].isdigit() if is_merged else row[2] in (b"1", b"2"))
             and row[sites - 1] in (b"+", b"-", b".")
             and _POSITIONS.fullmatch(row[sites])
             and _PATTERN.fullmatch(row[sites + 1])
@@ -50,7 +51,8 @@ def _read(source: Source, is_merged: bool, is_listed: bool) -> Iterator[Fragment
     )
     first_sites = []
     off_list = 0
-    for records in Scan(source, source.regions, layout).records():
+    scan = Scan(source, source.regions, layout)
+    for records in scan.records():
         fragments, drop_reasons = parser.parse(source, records, is_merged, is_listed, keys)
         for row in np.flatnonzero(drop_reasons == epiread.OFF_LIST).tolist():
             if is_merged and (span := _span(records, row)) > source.look_back:
@@ -59,6 +61,7 @@ def _read(source: Source, is_merged: bool, is_listed: bool) -> Iterator[Fragment
             first_sites.append((int(records.rows[row, 2]), site))
             off_list += 1
         yield fragments
+    scan.count_chromosomes()
     if off_list > MOST_OFF_LIST * (source.account.kept + source.account.dropped["no call in a region"]):
         contig, site = np.array(first_sites).T
         shift = cpgs.shift_hint(pack(contig, site), keys)

@@ -15,7 +15,7 @@ from streamfie.errors import InputError, some
 from streamfie.io import files, region_tables, tables
 from streamfie.io.layout import Layout, sniff
 from streamfie.io.tables import Table
-from streamfie.readers.scan import require_common_contig
+from streamfie.readers.contigs import require_common_contig
 from streamfie.readers.source import Format, Head, Source
 
 

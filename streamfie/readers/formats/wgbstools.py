@@ -14,12 +14,19 @@ from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.kernels import pat, select
 from streamfie.readers import cpgs
+from streamfie.readers.contigs import Contigs
 from streamfie.readers.formats.parsing import Parser, column
-from streamfie.readers.scan import Contigs, Scan
+from streamfie.readers.numbering import FLANK, ImpliedLengths, MethylationSteps
+from streamfie.readers.scan import Scan
 from streamfie.readers.source import Format, Head, Source
 
 PAT_PARSER = Parser(pat.parse_pat, column(4), pat.FAULTS)
 CPGS_PER_BATCH = 1 << 20
+READS_PER_BATCH = 1000
+# CpGs. In a large file of short reads, a row is found if it begins no further before a region.
+PAT_LOOK_BACK = 4096
+# Bases. Enough for a fragment, and for the CpGs by which it may be shifted.
+DICTIONARY_FLANK = 2000
 _PATTERN = re.compile(rb"[CTH.]+")
 
 
@@ -33,7 +40,9 @@ class _Numbering:
     @staticmethod
     def of(source: Source) -> "_Numbering":
         listed = cpgs.given(source)
-        dictionary = cpgs.given(source, numbered=True) if listed and not listed.are_indices else None
+        dictionary = (
+            cpgs.given(source, DICTIONARY_FLANK, numbered=True) if listed and not listed.are_indices else None
+        )
         if dictionary is None:
             return _Numbering(source.regions, None)
         numbered = dictionary.numbered(source.regions)
@@ -59,7 +68,7 @@ class _Numbering:
         ranges = self.dictionary.index_ranges if self.dictionary else {}
         holds = regions.end > regions.start
         for name, number in contigs.numbers.items():
-            low, high = contigs.extents[number]
+            low, high, _ = contigs.extents[number]
             if low > high:
                 continue
             if number in ranges and not ranges[number][0] <= low <= high < ranges[number][1]:
@@ -86,49 +95,61 @@ def _is_pat(head: Head) -> bool:
 
 def _read_pat(source: Source) -> Iterator[Fragments]:
     numbering = _Numbering.of(source)
-    scan = Scan(source, numbering.regions, select.Extent(select.PATTERN, 1, 1))
+    lengths = numbering.dictionary and ImpliedLengths(numbering.dictionary)
+    witness = lengths or MethylationSteps(numbering.regions)
+    near = numbering.regions if lengths else numbering.regions.merged(FLANK, FLANK)
+    scan = Scan(source, near, select.Extent(select.PATTERN, 1, 1, PAT_LOOK_BACK))
     for records in scan.records():
         fragments, _ = PAT_PARSER.parse(source, records)
+        witness.add(fragments)
         yield numbering.to_positions(fragments)
     numbering.check(source.path, scan.contigs)
+    shift = witness.shift()
+    if shift and lengths:
+        raise InputError(
+            f"{source.path} is numbered on another CpG list than {cpgs.genome_path(source)}: its fragments have "
+            f"plausible lengths only if {shift:+d} is added to its indices. Give the dictionary that made it."
+        )
+    source.measured.numbering_shift = source.measured.numbering_shift or shift
 
 
 def _read_beta(source: Source, dtype: str) -> Iterator[Fragments]:
     numbering = _Numbering.of(source)
-    pair_bytes = 2 * np.dtype(dtype).itemsize
-    wanted = numbering.regions.take(numbering.regions.end > np.maximum(numbering.regions.start, 1)).merged()
-    first = np.maximum(wanted.start, 1)
+    steps = MethylationSteps(numbering.regions)
+    for fragments in _beta_batches(source, numbering, np.dtype(dtype)):
+        steps.add(fragments)
+        yield numbering.to_positions(fragments)
+    source.measured.numbering_shift = source.measured.numbering_shift or steps.shift()
+
+
+def _beta_batches(source: Source, numbering: _Numbering, dtype: np.dtype) -> Iterator[Fragments]:
+    """The counts in and beside the regions."""
+    pair_bytes = 2 * dtype.itemsize
+    regions = numbering.regions.take(numbering.regions.end > np.maximum(numbering.regions.start, 1))
+    last_index = regions.end.max() - 1
+    total = numbering.dictionary.total if numbering.dictionary else 0
+    wanted = regions.merged(FLANK, FLANK)
     held: list[tuple[np.ndarray, ...]] = []
     with files.open_input(source.path) as file:
-        n_cpgs = file.size() / pair_bytes
-        total = numbering.dictionary.total if numbering.dictionary else 0
-        if n_cpgs % 1 or n_cpgs < wanted.end.max() - 1 or total not in (0, n_cpgs):
-            expected = (
-                f"the CpG list has {total:,}"
-                if total
-                else f"the regions reach index {wanted.end.max() - 1:,}"
-            )
+        n_cpgs, spare_bytes = divmod(file.size(), pair_bytes)
+        if spare_bytes or n_cpgs < last_index or total not in (0, n_cpgs):
+            expected = f"the CpG list has {total:,}" if total else f"the regions reach index {last_index:,}"
             raise InputError(
-                f"{source.path} holds {n_cpgs:,.0f} CpGs, but {expected}. It is truncated, or numbered on another "
+                f"{source.path} holds {n_cpgs:,} CpGs, but {expected}. It is truncated, or numbered on another "
                 "CpG list. Copy it again, or give the dictionary that made it."
             )
-        for contig, start, end in zip(
-            wanted.contig.tolist(), first.tolist(), wanted.end.tolist(), strict=True
-        ):
+        starts = np.maximum(wanted.start, 1).tolist()
+        ends = np.minimum(wanted.end, n_cpgs + 1).tolist()
+        for contig, start, end in zip(wanted.contig.tolist(), starts, ends, strict=True):
             for at in range(start, end, CPGS_PER_BATCH):
-                n = min(end - at, CPGS_PER_BATCH)
-                held.append(
-                    (
-                        np.full(n, contig),
-                        np.arange(at, at + n),
-                        np.frombuffer(file.read_at(pair_bytes * n, pair_bytes * (at - 1)), dtype),
-                    )
-                )
-                if len(held) > 1000 or n > CPGS_PER_BATCH // 1000:
-                    yield numbering.to_positions(_beta_counts(source.path, held))
+                size = min(end - at, CPGS_PER_BATCH)
+                pairs = np.frombuffer(file.read_at(pair_bytes * size, pair_bytes * (at - 1)), dtype)
+                held.append((np.full(size, contig), np.arange(at, at + size), pairs))
+                if len(held) > READS_PER_BATCH or size > CPGS_PER_BATCH // READS_PER_BATCH:
+                    yield _beta_counts(source.path, held)
                     held = []
     if held:
-        yield numbering.to_positions(_beta_counts(source.path, held))
+        yield _beta_counts(source.path, held)
 
 
 def _beta_counts(path: str, held: list[tuple[np.ndarray, ...]]) -> Fragments:

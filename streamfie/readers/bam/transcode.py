@@ -2,12 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
+from streamfie.core.regions import contig_key
 from streamfie.errors import InputError
 from streamfie.io import bgzf, files
-from streamfie.readers import cpgs
+from streamfie.readers.fasta import open_fasta
 from streamfie.readers.index import find_indexes
 from streamfie.readers.scan import SLACK
 from streamfie.readers.source import Source
@@ -19,6 +21,38 @@ if TYPE_CHECKING:
 _CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("0606010001000100ee63014b"))
 EOF_BYTES = 38
 MOST_CONTAINER_HEADER_BYTES = 200
+BYTES_PER_RECORD = 50
+
+
+class _Slice(NamedTuple):
+    """A line of a .crai file."""
+
+    contig: int
+    start: int
+    span: int
+    container: int
+    offset: int
+    size: int
+
+
+def _slices(index: str) -> list[_Slice]:
+    try:
+        return [_Slice(*map(int, line.split())) for line in b"".join(bgzf.stream(index)).splitlines()]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{index}: the index is damaged. Index the file again.") from error
+
+
+def _records_by_contig(index: str, names: Sequence[str]) -> Counter[str]:
+    """About, since the index has only sizes. Empty if X or Y shares a slice, whose size then says nothing."""
+    slices = [own for own in _slices(index) if 0 <= own.contig < len(names)]
+    sharers = Counter((own.container, own.offset) for own in slices)
+    counts: Counter[str] = Counter()
+    for own in slices:
+        if sharers[own.container, own.offset] == 1:
+            counts[names[own.contig]] += own.size // BYTES_PER_RECORD
+        elif contig_key(names[own.contig]) in ("X", "Y"):
+            return Counter()
+    return counts
 
 
 def _is_cram(source: Source) -> bool:
@@ -33,9 +67,8 @@ def _sound_index(source: Source) -> str | None:
             raise InputError(
                 f"{source.path}: the file is truncated (it lacks CRAM's end-of-file marker). Copy it again."
             )
-    for index in find_indexes(source.path):
-        slices = [line.split() for line in b"".join(bgzf.stream(index)).splitlines()]
-        end = max((sum(map(int, row[3:6])) for row in slices), default=None)
+    for index in (path for path in find_indexes(source.path) if files.split(path)[1].endswith(".crai")):
+        end = max((own.container + own.offset + own.size for own in _slices(index)), default=None)
         if end is None:
             return None
         if not 0 <= size - EOF_BYTES - end + 8 <= MOST_CONTAINER_HEADER_BYTES:
@@ -79,7 +112,8 @@ def _near_regions(file: "pysam.AlignmentFile", source: Source) -> Iterator["pysa
             done = end
 
 
-def to_bam(source: Source, path: str, scratch: str) -> None:
+def to_bam(source: Source, path: str, scratch: str) -> Counter[str]:
+    """Returns how many records the whole file has on each contig."""
     import pysam
 
     fasta = source.options.fasta
@@ -87,7 +121,7 @@ def to_bam(source: Source, path: str, scratch: str) -> None:
     if _is_cram(source):
         if not fasta:
             raise InputError(f"{source.path}: a CRAM file needs its reference. Give --fasta.")
-        with cpgs.open_fasta(fasta, scratch) as reference:
+        with open_fasta(fasta, scratch) as reference:
             fasta = os.fsdecode(reference.filename)
             index = _sound_index(source)
     if not index:
@@ -100,16 +134,23 @@ def to_bam(source: Source, path: str, scratch: str) -> None:
         spans = source.regions.merged(SLACK, SLACK)
         starts = spans.start_keys()
         ends = spans.furthest_ends()
-        for read in _near_regions(file, source) if index else file.fetch(until_eof=True):
-            if index or read.reference_id < 0:
+        if index:
+            for read in _near_regions(file, source):
+                out.write(read)
+            return _records_by_contig(index, file.references)
+        counts = [0] * file.nreferences
+        for read in file.fetch(until_eof=True):
+            if read.reference_id < 0:
                 out.write(read)
                 continue
+            counts[read.reference_id] += 1
             base = int(numbers[read.reference_id]) << 32
             span = ends.searchsorted(base + read.reference_start)
             if span < len(starts) and starts[span] <= base + (read.reference_end or read.reference_start):
                 out.write(read)
             else:
                 source.account.dropped["outside the regions"] += 1
+        return Counter(dict(zip(file.references, counts, strict=True)))
 
 
 def has_records(source: Source) -> bool:
