@@ -20,6 +20,16 @@ settings.load_profile("quick")
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI that has the real data provides everything else too, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("STREAMFIE_TEST_EVERYTHING"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, though nothing should be missing: {report.longrepr[-1]}"
+    return report
+
+
 @dataclass
 class Outcome:
     status: int
@@ -45,11 +55,11 @@ def run():
 
 @pytest.fixture(scope="session")
 def need():
-    """Skip a test that lacks something. CI provides everything, so there it fails."""
+    """Skip a test that lacks something."""
 
     def need(is_there, reason):
         if not is_there:
-            (pytest.fail if os.environ.get("STREAMFIE_TEST_EVERYTHING") else pytest.skip)(reason)
+            pytest.skip(reason)
 
     return need
 

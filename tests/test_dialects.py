@@ -10,6 +10,8 @@ import pytest
 from helpers import indexed, stored, table, write
 from molecules import by_strand, merged, reverse_complement
 
+from streamfie.readers import name_of
+
 PBAT = ["@PG", "ID:Bismark", 'CL:"bismark --pbat --genome g -1 a.fq -2 b.fq"']
 
 
@@ -238,6 +240,29 @@ def test_counts(genome, molecules, study, run, tmp_path, name, is_merged):
     store = study(path, *(("--cpgs", genome.folder / "cpgs.bed") if must_guess_strand else ())) / "store"
     assert stored(store) == single_calls(genome.expected(molecules))
     assert f"\t{name.split()[0]}\t" in run("store", "list", store).out
+
+
+def test_a_bad_first_position_is_no_title(genome, molecules, run, tmp_path):
+    rows = [STRANDED["allc"](c, site + s, s, m, u) for c, site, s, m, u in by_strand(molecules)]
+    rows[0][1] = "abc"
+    path = write(tmp_path / "a.txt", rows)
+    outcome = run(
+        "ingest", path, "--regions", genome.folder / "uxm.l4.tsv", "--store", tmp_path / "s", status=1
+    )
+    assert "line 1" in outcome.err and "abc" in outcome.err
+
+
+def test_methylkit_with_a_column_of_notes(genome, molecules, study, tmp_path):
+    rows = [[*STRANDED["methylkit"](c, site + s, s, m, u), "x"] for c, site, s, m, u in by_strand(molecules)]
+    store = study(write(tmp_path / "a.txt", rows, [*HEADERS["methylkit"], "notes"])) / "store"
+    assert stored(store) == single_calls(genome.expected(molecules))
+
+
+def test_an_ordinary_word_is_a_suffix_only_of_its_own_format(tmp_path):
+    assert name_of(str(write(tmp_path / "a.meth", [STRANDED["dnmtools"]("chr1", 5, 0, 1, 1)]))) == "a"
+    assert (
+        name_of(str(write(tmp_path / "a.meth.bed", [STRANDED["bedgraph"]("chr1", 5, 0, 1, 1)]))) == "a.meth"
+    )
 
 
 def test_beta_and_indexed_cgmap(genome, molecules, study, tmp_path, both_ways):

@@ -153,9 +153,17 @@ def _from_first_coordinate(
     first = data_rows[0]  # even if it is cut short, it is no title
     if header and header in rows[:first]:
         return header, first
+    if first - 1 in candidates and _has_values_like(rows[first - 1], rows[first]):
+        first -= 1  # a row with a bad coordinate, which gets its error
     width = len(_without_empty_end(rows[first]))
     above = [row for row in map(_without_empty_end, rows[:first]) if _may_head(row, width)]
     return above[-1] if above else (), first
+
+
+def _has_values_like(row: Row, data: Row) -> bool:
+    """Whether a row has numbers just where a row of data has them, after the coordinates."""
+    is_number, in_data = ([bool(NUMBER.fullmatch(cell)) for cell in cells[3:]] for cells in (row, data))
+    return is_number == in_data and any(in_data) and row[0] == data[0]
 
 
 def _without_empty_end(row: tuple[str, ...]) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ LEAST_BASES = 10
 LEAST_SCORE = 40
 # So many bases show the chemistry, and so many cytosines give a failure rate of 1% within a few hundredths of itself.
 BASES_TO_SAMPLE = 100_000
-CYTOSINES_TO_SAMPLE = 500_000
+CYTOSINES_TO_SAMPLE = 200_000
 # A read is wholly unconverted if it has kept 19 in 20 of its cytosines outside CpGs, and at least five.
 # Neurons keep about one in twenty.
 LEAST_RETAINED = 5
@@ -247,10 +247,10 @@ def _filter_calls(
         bam_dialects.first_mate_span(read.record, tags, is_backward) if is_second else (0, 0)
     )
     sites, calls, places = found
+    tally.totals[CALLS] += len(sites)
     for i in range(len(sites)):
-        tally.totals[CALLS] += calls[i] != MISSING
         if bam_calls.is_poor(read, places[i], settings.min_base_quality):
-            tally.totals[LOW_QUALITY_CALLS] += calls[i] != MISSING
+            tally.totals[LOW_QUALITY_CALLS] += 1
             calls[i] = MISSING
         tally.untrimmed_calls[first_call + i] = calls[i]
         tally.m_bias_cells[first_call + i] = bam_qc.m_bias_cell(

@@ -35,8 +35,9 @@ def mark_cytosines(read: Read, block: Block, genome: Genome, letters: np.ndarray
     bases = genome.bases[genome.offsets[window] : genome.offsets[window + 1]]
     shift = block.key - block.place - genome.starts[window]  # from a place in SEQ to one in `bases`
     for place in range(max(block.place, 1 - shift), min(block.place + block.size, len(bases) - 1 - shift)):
-        if bases[place + shift] == cytosine:
-            letters[place] = ord("z") if bases[place + shift + step] == guanine else ord("h")
+        at = np.uint64(place + shift)
+        letter = ord("z") if bases[np.uint64(place + shift + step)] == guanine else ord("h")
+        letters[np.uint64(place)] = letter if bases[at] == cytosine else DOT
 
 
 @kernel

@@ -46,6 +46,9 @@ _TAG_NUMBERS = np.full(1 << 16, -1, np.int8)
 for _number, _tag in [*enumerate(TAGS), (MM, "Mm"), (ML, "Ml")]:
     _TAG_NUMBERS[int.from_bytes(_tag.encode(), "little")] = _number
 _COMPLEMENTS = np.array([int(f"{code:04b}"[::-1], 2) for code in range(16)], np.uint8)
+_BASES_IN_BYTE = np.array(
+    [[divmod(pair, 16).count(code) for pair in range(256)] for code in range(16)], np.int8
+)
 _SIZES = np.zeros(256, np.int8)
 _SIZES[list(b"AcCsSiIf")] = 1, 1, 1, 2, 2, 4, 4, 4
 
@@ -68,10 +71,10 @@ def base(record: np.ndarray, sequence: int, place: int) -> int:
 @kernel
 def count_base(record: np.ndarray, letter: int) -> int:
     _, sequence, qualities, _ = parts(record)
-    packed = record[sequence:qualities]
+    in_byte = _BASES_IN_BYTE[letter]
     found = 0
-    for i in range(len(packed)):
-        found += np.int64(packed[i] >> 4 == letter) + np.int64(packed[i] & 15 == letter)
+    for pair in record[sequence:qualities]:
+        found += in_byte[pair]
     return found
 
 

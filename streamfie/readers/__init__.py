@@ -1,5 +1,6 @@
 """Readers: from the files that users have to `Fragments`."""
 
+import contextlib
 import re
 
 from streamfie.core.registry import named, registered
@@ -26,9 +27,20 @@ PLAIN_SUFFIXES = (".bed", ".txt", ".tsv", ".csv", ".gz", ".bgz")
 
 def name_of(path: str) -> str:
     """A file's name, less the suffixes of any format."""
-    suffixes = [*PLAIN_SUFFIXES, *(suffix for entry in FORMATS.values() for suffix in entry.suffixes)]
     name = files.split(path)[1]
+    suffixes = [*PLAIN_SUFFIXES]
+    for entry in FORMATS.values():
+        own = [suffix for suffix in entry.suffixes if suffix.lower() in name.lower()]
+        if own and (not entry.has_common_suffixes or _is_in(path, entry)):
+            suffixes += own
     return re.sub(f"({'|'.join(map(re.escape, suffixes))})+$", "", name, flags=re.IGNORECASE) or name
+
+
+def _is_in(path: str, entry: Format) -> bool:
+    try:
+        return entry.recognises(Head(path))
+    except (InputError, OSError):
+        return False  # reading it will say why
 
 
 def format_named(name: str) -> Format:
@@ -57,11 +69,8 @@ def recognise(head: Head, name: str | None = None) -> Format:
 
 def samples_in(path: str) -> list[str] | None:
     """The names of a file's samples, if it holds several."""
-    head = Head(path)
-    try:
-        return next(
-            (entry.samples(head) for entry in FORMATS.values() if entry.samples and entry.recognises(head)),
-            None,
-        )
-    except (InputError, OSError):
-        return None  # reading it will say why
+    for entry in FORMATS.values():
+        if entry.samples and _is_in(path, entry):
+            with contextlib.suppress(InputError):  # reading it will say why
+                return entry.samples(Head(path))
+    return None

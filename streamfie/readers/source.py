@@ -133,4 +133,5 @@ class Format:
     kind: str = READS
     samples: Callable[[Head], list[str]] | None = None  # for a file that holds several
     counts_cpgs: bool = False  # whether its sites are CpG indices, unless a dictionary is given
+    has_common_suffixes: bool = False  # ordinary words, which stay in the name of a file of any other format
     is_alignment: bool = False  # it has the filters, and applies --taps itself

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from streamfie.readers.count_tables import CountFormat, Rows
 
 _STRANDS = ("+", "-")
 _CONTEXTS = ("CG", "CPG", "CHG", "CHH")
+# A base before a cytosine is C about one time in four, and the cytosine itself always.
+MOST_C_AMONG_LEADS = 0.75
 
 
 def _is_report(row: Sequence[str], layout: Layout) -> bool:
@@ -44,7 +47,8 @@ def _is_allc(row: Sequence[str], layout: Layout) -> object:
 
 def _allc(table: Table) -> Rows:
     """methylpy and ALLCools: position from 1, strand, context, methylated, depth. For NOMe, a base leads the context."""
-    lead = int(any(row[3][:1].upper() != "C" for row in table.layout.rows if len(row) > 3))
+    first_bases = [row[3][:1].upper() for row in table.layout.rows if len(row) > 3]
+    lead = int(first_bases.count("C") < MOST_C_AMONG_LEADS * len(first_bases))
     return Rows(
         table.integers(1) - 1 - is_reverse(table, 2),
         *part_and_rest(table, 4, 5),
@@ -73,7 +77,7 @@ def _dnmtools(table: Table) -> Rows:
 
 def _is_methylkit(row: Sequence[str], layout: Layout) -> bool:
     has_strand = row[3].upper() in ("F", "R", "+", "-", "*")
-    return layout.width == 7 and row[0] == f"{row[1]}.{row[2]}" and has_strand and are_numbers(*row[4:7])
+    return row[0].startswith(f"{row[1]}.") and has_strand and are_numbers(row[2], *row[4:7])
 
 
 def _methylkit(table: Table) -> Rows:
@@ -144,7 +148,10 @@ def _cgmap_rows(table: Table, methylated: np.ndarray, unmethylated: np.ndarray) 
 FORMATS = (
     CountFormat("bismark_report", _is_report, _report, (".CpG_report", ".CX_report")).format(),
     CountFormat("allc", _is_allc, _allc, (".allc",)).format(),
-    CountFormat("dnmtools", _is_dnmtools, _dnmtools, (".counts", ".meth", ".sym")).format(),
+    replace(
+        CountFormat("dnmtools", _is_dnmtools, _dnmtools, (".counts", ".meth", ".sym")).format(),
+        has_common_suffixes=True,
+    ),
     CountFormat("methylkit", _is_methylkit, _methylkit, (".methylKit",), contig_column=1).format(),
     CountFormat("methylkit_table", _is_methylkit_table, _methylkit_table).format(),
     CountFormat("cgmap", _is_cgmap, _cgmap, (".CGmap",), site_column=2).format(),
