@@ -32,8 +32,9 @@ def json_schema(kind):
             "required": [f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING],
             "additionalProperties": False,
         }
-    if origin is types.UnionType:  # TOML has no null: an optional value is left out
-        return json_schema(arguments[0])
+    if origin is types.UnionType:
+        own = json_schema(arguments[0])
+        return own | {"type": [own["type"], "null"]} if "type" in own else own
     if origin in (list, tuple):
         return {"type": "array", "items": json_schema(arguments[0])}
     if origin is dict:

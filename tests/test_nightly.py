@@ -165,6 +165,7 @@ def test_a_killed_joint_fit_resumes(site, run, undisturbed):
     )
 
 
+@pytest.mark.slow
 def test_racing_runs(site, undisturbed):
     site.receive(1, 2, 3, 4)
     racers = [subprocess.Popen([*STREAMFIE, "run", site.config, "--quiet"]) for _ in range(3)]

@@ -59,7 +59,15 @@ def same(shared):
 WHOLE = "chrREF:0-900000"
 
 
-@pytest.mark.parametrize("name", ["old_A.epiread.gz", "old_A.snps.epiread.gz", "reads.bam", "reads.cram"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "old_A.epiread.gz",
+        "old_A.snps.epiread.gz",
+        "reads.bam",
+        pytest.param("reads.cram", marks=pytest.mark.slow),
+    ],
+)
 def test_biscuit_formats_give_the_same_fragments(same, read, both_ways, name):
     for regions in (same / "blocks.bed", WHOLE):
         expected = read(same / "v2.epibed.gz", regions)

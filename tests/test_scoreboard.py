@@ -6,6 +6,8 @@ import pytest
 import scoreboard
 from real_sets import lay_out
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def scores(shared, tmp_path_factory):
@@ -26,7 +28,6 @@ def test_heart_in_blood(scores, letter, best, ratio):
     assert share(ours["1% or more detected"]) == 1
 
 
-@pytest.mark.slow
 def test_heart_in_new_donors(scores):
     ours = scores("B")
     assert ours["spike error"] <= 0.9 * scores("B", "epistate")["spike error"]

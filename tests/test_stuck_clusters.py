@@ -121,6 +121,7 @@ def test_a_stopped_workers_samples_go_to_the_others(dask):
 
 
 @pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
+@pytest.mark.slow
 def test_a_lost_scheduler_is_one_message(dask, cohort, tmp_path, fate):
     """It is lost in the first round of the first of four tiled samples."""
     dask.worker("--no-nanny")
