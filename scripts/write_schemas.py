@@ -8,6 +8,7 @@ from pathlib import Path
 
 from streamfie.atlas.formats import parquet
 from streamfie.options import Config
+from streamfie.results import baseline
 from streamfie.results.folder import ReportRecord
 from streamfie.results.tables import RunRecord
 from streamfie.store import schema
@@ -50,8 +51,14 @@ def documents():
         "run": RunRecord,
         "report": ReportRecord,
         "config": Config,
+        "baseline": baseline.BaselineRecord,
     }
-    tables = {"fragments": schema.FRAGMENTS, "regions": schema.REGIONS, "atlas": parquet.SCHEMA}
+    tables = {
+        "fragments": schema.FRAGMENTS,
+        "regions": schema.REGIONS,
+        "atlas": parquet.SCHEMA,
+        "baseline": baseline.SCHEMA,
+    }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     texts = {
         f"{name}.schema.json": json.dumps(dialect | json_schema(kind), indent=1)

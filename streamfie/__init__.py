@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streamfie.api.arrays import fit_arrays
     from streamfie.api.atlases import convert_atlas, export_atlas, import_atlas
+    from streamfie.api.baseline import build_baseline
     from streamfie.api.build import build_atlas
+    from streamfie.api.compare import compare
     from streamfie.api.evaluate import evaluate
     from streamfie.api.fit import fit
     from streamfie.api.ingest import ingest
@@ -36,11 +38,13 @@ if TYPE_CHECKING:
         SimulationOptions,
         Slurm,
     )
+    from streamfie.results.baseline import Baseline, read_baseline
     from streamfie.results.tables import Results, read_results
     from streamfie.version import __version__
 
 _HOMES = {
     "Atlas": "atlas",
+    "Baseline": "results.baseline",
     "BuildOptions": "options",
     "Compute": "options",
     "Config": "options",
@@ -58,6 +62,8 @@ _HOMES = {
     "__version__": "version",
     "add_cell_types": "atlas.editing",
     "build_atlas": "api.build",
+    "build_baseline": "api.baseline",
+    "compare": "api.compare",
     "convert_atlas": "api.atlases",
     "evaluate": "api.evaluate",
     "export_atlas": "api.atlases",
@@ -69,6 +75,7 @@ _HOMES = {
     "mix": "api.mix",
     "origin": "api.inspection",
     "read_atlas": "atlas.loading",
+    "read_baseline": "results.baseline",
     "read_results": "results.tables",
     "report": "api.report",
     "residuals": "api.inspection",

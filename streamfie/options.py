@@ -227,9 +227,22 @@ class ReportOptions(Options):
         "Sheet column to compare samples by; may be repeated. [default: the first three that make groups]",
         "COLUMN",
     )
+    covariate: tuple[str, ...] = option(
+        (), "Column to adjust the comparisons for, such as age or batch; may be repeated.", "COLUMN"
+    )
+    subject: str | None = option(None, "Column that says which samples are of one person.", "COLUMN")
+    time: str | None = option(None, "Column that orders each subject's samples, for their courses.", "COLUMN")
+    concentration: str | None = option(
+        None, "Column of cell-free DNA in ng/ml, for genome equivalents per ml.", "COLUMN"
+    )
     samples: str | Frame | None = option(
         None, "A sheet with a sample column, to add or correct metadata.", "FILE"
     )
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """Those of the options that name columns, and are given."""
+        return {name: value for name, value in vars(self).items() if name != "samples" and value}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,6 +256,7 @@ class Config(Options):
     watch: str | None = option(None, "Pattern of input files, such as incoming/*.bam.", "PATH")
     regions: str | None = option(None, "Regions, if not the atlas's markers.", "FILE")
     thetas: str | None = option(None, "Thetas, with an Epistate lambdas table as the atlas.", "FILE")
+    baseline: str | None = option(None, "Healthy controls to compare each sample with.", "FILE")
     settle_seconds: float = option(600.0, "A file this new may still be arriving.", least=0)
     read: ReadOptions = field(default_factory=ReadOptions)
     fit: FitOptions = field(default_factory=FitOptions)
@@ -250,7 +264,7 @@ class Config(Options):
     compute: Compute = field(default_factory=Compute)
 
 
-MIXTURES = ("uniform", "sparse", "plasma")
+MIXTURES = ("uniform", "sparse", "plasma", "healthy")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,20 @@ def test_the_tutorial(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_from_controls_to_a_patients_answer(tmp_path, monkeypatch):
+    shell("".join(blocks("docs/controls.md", "sh")), tmp_path)
+    (found,) = (
+        row
+        for row in table(tmp_path / "results/excess.tsv")
+        if row["sample"] == "patient" and row["elevated"] == "true"
+    )
+    assert found["cell_type"] == "type6" and float(found["excess_low"]) < 0.05 < float(found["excess_high"])
+    assert "Above the healthy controls" in (tmp_path / "results/report.html").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("docs/controls.md", "python"), {})
+
+
+@pytest.mark.slow
 def test_the_snakemake_example(cohort, tmp_path, need_program):
     need_program("snakemake")
     shell(

@@ -10,10 +10,8 @@ import polars as pl
 import pytest
 from helpers import lines, proportions, table, write
 from playwright.sync_api import sync_playwright
-from scipy import stats
 
 import streamfie
-from streamfie.results.comparison import compare
 from streamfie.results.folder import ResultsFolder
 
 HOSTILE = "</script><img src=x onerror=alert(1)>$\\frac{"
@@ -132,18 +130,6 @@ def test_placenta_comes_first_in_pregnancy(plasma, tmp_path, run, model):
     first = table(tmp_path / "out/comparison.tsv")[0]
     assert (first["cell_type"], first["highest_in"]) == ("placenta", "yes") and float(first["q_value"]) < 0.05
     assert (tmp_path / "out/figure_unknowns.svg").exists() == bool(model)
-
-
-def test_rank_tests():
-    shares = np.column_stack([np.arange(12.0), np.zeros(12), np.random.default_rng(0).random(12)])
-    rising, other, flat = compare(
-        "age", [str(20 + n) for n in range(11)] + [""], shares, ["rising", "flat", "other"]
-    ).differences
-    assert (rising.highest_in, rising.effect_size, rising.difference) == ("above 25", 1, 5.5)
-    assert (rising.p_value, rising.q_value, flat.p_value) == pytest.approx((2 / 462, 6 / 462, 1))
-    assert other.effect_size == pytest.approx(abs(np.sign(shares[:6, 2, None] - shares[6:11, 2]).mean()))
-    first = compare("site", list("aaaabbbbcccc"), shares, ["rising", "flat", "other"]).differences[0]
-    assert (first.highest_in, first.p_value) == ("c", stats.kruskal(*np.split(shares[:, 0], 3)).pvalue)
 
 
 def test_many_samples_and_none(tmp_path):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from streamfie import models
+from streamfie.api.excess import ChosenBaseline
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
 from streamfie.core import hashing
@@ -26,6 +27,7 @@ from streamfie.models.base import Model
 from streamfie.options import Compute, FitOptions
 from streamfie.readers.sample import describe_absent
 from streamfie.results import history
+from streamfie.results.baseline import Baseline
 from streamfie.results.folder import Report, ResultsFolder
 from streamfie.results.qc_tables import QcTables
 from streamfie.results.tables import Results, RunRecord
@@ -38,14 +40,18 @@ REVISION = 2
 
 @dataclass(frozen=True)
 class ChosenAtlas:
-    """An atlas cut down to the chosen cell types, and where it came from."""
+    """An atlas cut down to the chosen cell types, where it came from, and any baseline that was made with it."""
 
     atlas: Atlas
     inputs: dict[str, str]
+    baseline: ChosenBaseline | None = None
 
     @staticmethod
     def load(
-        atlas: files.PathLike | Atlas, thetas: files.PathLike | None, options: FitOptions
+        atlas: files.PathLike | Atlas,
+        thetas: files.PathLike | None,
+        options: FitOptions,
+        baseline: files.PathLike | Baseline | None = None,
     ) -> "ChosenAtlas":
         if options.model:
             models.model_named(options.model)
@@ -57,7 +63,11 @@ class ChosenAtlas:
         loaded = atlas if isinstance(atlas, Atlas) else read_atlas(atlas, thetas)
         subset = editing.subset_atlas(loaded, options.cell_types, options.exclude)
         editing.groups_of(options.group, subset.cell_types)
-        return ChosenAtlas(subset, inputs | {"atlas_fingerprint": subset.digest()})
+        inputs["atlas_fingerprint"] = subset.digest()
+        if baseline is None:
+            return ChosenAtlas(subset, inputs)
+        suited = ChosenBaseline.load(baseline, inputs["atlas_fingerprint"], options)
+        return ChosenAtlas(subset, inputs | suited.inputs, suited)
 
 
 def fit(
@@ -66,19 +76,22 @@ def fit(
     atlas: files.PathLike | Atlas,
     out: files.PathLike | None = None,
     thetas: files.PathLike | None = None,
+    baseline: files.PathLike | Baseline | None = None,
     options: FitOptions | None = None,
     compute: Compute | None = None,
     client: Any = None,
 ) -> Results:
     """Fit every sample of a store, and publish the results in the folder `out` if one is given.
 
+    With a `baseline`, the results' `excess` says how each sample differs from its controls.
     A sample that cannot be fitted does not raise: it gets the status `failed` and a message.
     """
     began = time.monotonic()
     options = options or FitOptions()
     opened = Store.open(store)
-    chosen = ChosenAtlas.load(atlas, thetas, options)
-    folder = ResultsFolder(files.absolute(out), (chosen.inputs.get("atlas"), thetas)) if out else None
+    chosen = ChosenAtlas.load(atlas, thetas, options, baseline)
+    read = (chosen.inputs.get("atlas"), chosen.inputs.get("baseline"), thetas)
+    folder = ResultsFolder(files.absolute(out), read) if out else None
     if folder:
         folder.require_room(for_tables=True, is_joint=options.is_joint, for_report=False)
     previous = folder.previous() if folder else None
@@ -138,6 +151,8 @@ def fit_store(
     if regions is None or not entries:
         raise InputError(f"{store.path} holds no samples. Add some with `streamfie ingest`.")
     batches = Batches.of(entries, chosen.atlas, regions, options)
+    if chosen.baseline:
+        chosen.baseline.require_suited(batches)
     inputs = {"store": store.path, **shared_inputs(chosen, options)}
     flags = history.flags_before_the_fit(batches.usable)
     samples = history.fingerprints(batches.usable)
@@ -162,6 +177,8 @@ def fit_store(
         estimates |= {estimate.sample: _with_flags(estimate, flags[estimate.sample]) for estimate in found}
 
     ordered = [_with_notes(estimates[name], entry) for name, entry in entries.items()]
+    fitted = [estimate.sample for estimate in ordered if estimate.status == "ok"]
+    excess = chosen.baseline.judge(batches, fitted, reasons, previous, workers) if chosen.baseline else None
     first = batches.fittings[0][0].model if batches.fittings else None
     cell_types = list(editing.groups_of(options.group, (first or chosen.atlas).cell_types))
     run = RunRecord(
@@ -179,7 +196,7 @@ def fit_store(
         metadata={name: entry.record.metadata for name, entry in entries.items() if entry.record.metadata},
     )
     measured = {name: entry.stored.receipt.qc if entry.stored else Qc() for name, entry in entries.items()}
-    return Results(run, ordered, fitted_atlas, QcTables.of(measured))
+    return Results(run, ordered, fitted_atlas, QcTables.of(measured), excess)
 
 
 def _say_unused_options(model: Model, options: FitOptions) -> None:

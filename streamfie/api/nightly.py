@@ -19,8 +19,10 @@ from streamfie.readers import index
 from streamfie.readers.cohort import gather, without_companions
 from streamfie.readers.sheet import Sheet
 from streamfie.results import history
+from streamfie.results.cohort import as_spelt_in
+from streamfie.results.cohort.sheets import added_sheet_path
 from streamfie.results.folder import ReportRecord, ResultsFolder
-from streamfie.results.report.drawing import added_sheet_path, draw_report, named_columns
+from streamfie.results.report.drawing import draw_report
 from streamfie.results.tables import Results
 from streamfie.store import Entry, Store, natural_order
 from streamfie.store.schema import Record
@@ -50,6 +52,7 @@ class _Night:
         inputs = (
             config.atlas,
             config.thetas,
+            config.baseline,
             config.regions,
             config.samples,
             added_sheet_path(config.report),
@@ -62,7 +65,7 @@ class _Night:
             list(map(files.absolute, paths)), Sheet.of(config.samples) if config.samples else None
         )
         options = checked(config.read, regions)
-        chosen = fit.ChosenAtlas.load(config.atlas, config.thetas, config.fit)
+        chosen = fit.ChosenAtlas.load(config.atlas, config.thetas, config.fit, config.baseline)
         store = Store(files.absolute(config.store))
         if files.exists(store.manifest_path):
             store = Store.open(store.path)
@@ -90,7 +93,7 @@ def preview(config: Config) -> list[tuple[str, str, str]]:
     jobs = night.plan.jobs
     entries = night.plan.entries
     if config.samples and config.report.samples is None:
-        named_columns({job.sample.name: job.sample.metadata for job in jobs}, config.report.group_by)
+        as_spelt_in({job.sample.name: job.sample.metadata for job in jobs}, config.report)
     stored = {
         job.sample.name: Entry(
             replace(entry.record, metadata=job.sample.metadata or entry.record.metadata), entry.stored

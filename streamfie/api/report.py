@@ -3,8 +3,9 @@
 from streamfie.errors import InputError, UsageError
 from streamfie.io import files
 from streamfie.options import ReportOptions
+from streamfie.results.cohort.sheets import added_sheet_path
 from streamfie.results.folder import ResultsFolder
-from streamfie.results.report.drawing import added_sheet_path, draw_report
+from streamfie.results.report.drawing import draw_report
 from streamfie.results.tables import Results, loaded, read_results
 
 ATTEMPTS = 3
@@ -15,7 +16,7 @@ def report(
 ) -> str:
     """Write report.html, its figures and comparison.tsv beside the results' tables. Returns the page's path.
 
-    With `out`, the tables and the report are both written there. Added columns and the grouping are
+    With `out`, the tables and the report are both written there. Added columns, and the columns' roles, are
     remembered from one report to the next.
     """
     options = options or ReportOptions()

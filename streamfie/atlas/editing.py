@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from streamfie.atlas import Atlas
 from streamfie.atlas.parts.base import Pooling
 from streamfie.errors import InputError, UsageError, unknown_name
@@ -37,6 +39,12 @@ def groups_of(definitions: Sequence[str], cell_types: Sequence[str]) -> dict[str
             )
         groups.setdefault(group_of.get(name, name), []).append(column)
     return groups
+
+
+def membership(definitions: Sequence[str], cell_types: Sequence[str]) -> np.ndarray:
+    """The same as a matrix of (names, cell types), with 1 for each member."""
+    members = groups_of(definitions, cell_types).values()
+    return np.array([np.isin(np.arange(len(cell_types)), columns) for columns in members], float)
 
 
 def subset_atlas(atlas: Atlas, cell_types: Sequence[str] = (), exclude: Sequence[str] = ()) -> Atlas:

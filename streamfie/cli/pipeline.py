@@ -31,6 +31,7 @@ def ingest(**given: Any) -> int:
 @path("--store", "Store made by ingest.")
 @path("--atlas", "streamfie's own atlas, or a published table.")
 @path("--thetas", "Thetas, with an Epistate lambdas table as the atlas.", "FILE", required=False)
+@path("--baseline", "Healthy controls to compare each sample with.", required=False)
 @path("--out", "Folder for the results.", "DIR")
 @with_options(options=FitOptions, compute=Compute)
 def fit(**given: Any) -> int:
@@ -39,6 +40,20 @@ def fit(**given: Any) -> int:
     show.fitted(results, given["out"])
     log.info("Next: streamfie report %s", shlex.quote(given["out"]))
     return exit_status(len(results.fitted), len(results.failed))
+
+
+@click.command()
+@path("--store", "Store that holds the controls.")
+@path("--atlas", "streamfie's own atlas, or a published table.")
+@path("--thetas", "Thetas, with an Epistate lambdas table as the atlas.", "FILE", required=False)
+@path("--controls", "Table whose sample column names the healthy samples.", "FILE")
+@path("--out", "Baseline file to write.")
+@with_options(options=FitOptions, compute=Compute)
+def baseline(**given: Any) -> int:
+    """Learn how healthy samples look and vary, for fit --baseline."""
+    record = streamfie.build_baseline(**given).record
+    log.info("Model %s: a baseline of %d controls is in %s", record.model, len(record.controls), given["out"])
+    return exit_status(len(record.controls), len(record.failed))
 
 
 @click.command()
@@ -74,4 +89,4 @@ def report(results: str, options: ReportOptions) -> None:
     log.info("Wrote %s", streamfie.report(results, options))
 
 
-COMMANDS = (ingest, fit, report, run)
+COMMANDS = (ingest, fit, baseline, report, run)

@@ -53,6 +53,10 @@ def fitted(results: "Results", out: str) -> None:
         log.warning("%s: %s", estimate.sample, estimate.flags)
     if len(flagged) > SHOWN:
         log.warning("%d more samples are flagged; see samples.tsv", len(flagged) - SHOWN)
+    if results.excess is not None:
+        elevated = results.excess.filter("elevated")
+        names = [f"{name} in {sample}" for sample, name in elevated.select("sample", "cell_type").rows()]
+        log.info("Elevated above the controls: %s; see excess.tsv", some(names) or "nothing")
     for estimate in results.failed:
         log.error("%s failed: %s", estimate.sample, estimate.message)
     if unconverged := [estimate.sample for estimate in results.fitted if not estimate.converged]:

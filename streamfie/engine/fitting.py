@@ -56,8 +56,7 @@ class Fitting:
                 f"{_first_few(atlas.markers)}; the store begins {_first_few(regions)}). They may be of different "
                 "genome builds, or differ by one base. Ingest with the atlas as --regions."
             )
-        members = editing.groups_of(options.group, model.cell_types).values()
-        groups = np.array([np.isin(np.arange(len(model.cell_types)), columns) for columns in members], float)
+        groups = editing.membership(options.group, model.cell_types)
         flags = [
             f"{atlas.cell_types[a]} and {atlas.cell_types[b]} are not separable: only their sum is known"
             for a, b in inseparable(atlas.part(model.needs))

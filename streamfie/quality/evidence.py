@@ -1,6 +1,6 @@
 """All that is known of a fitted sample, for the flags to judge."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,17 @@ from streamfie.quality.marker_sums import MarkerSums
 from streamfie.quality.markers import Markers
 from streamfie.quality.qc.conversion import excess_failure
 from streamfie.store.schema import Receipt
+
+
+def converted_markers(
+    receipt: Receipt, sums: MarkerSums, expected: Expectations, subsample: Callable[[], Fragments]
+) -> Markers:
+    """As they would be after sound conversion, so that its failure is not taken for misfit."""
+    markers = Markers.of(sums, expected, receipt.kind == READS)
+    failure = excess_failure(receipt.qc)
+    if failure and expected.class_rule:
+        failure = lost_from_class_u(subsample(), expected.class_rule.min_cpgs, failure)
+    return markers.as_converted(failure)
 
 
 @dataclass(frozen=True)
@@ -28,12 +39,7 @@ class Evidence:
 
     @cached_property
     def markers(self) -> Markers:
-        """As they would be after sound conversion, so that its failure is not taken for misfit."""
-        markers = Markers.of(self.sums, self.expected, self.receipt.kind == READS)
-        failure = excess_failure(self.receipt.qc)
-        if failure and self.expected.class_rule:
-            failure = lost_from_class_u(self.subsample, self.expected.class_rule.min_cpgs, failure)
-        return markers.as_converted(failure)
+        return converted_markers(self.receipt, self.sums, self.expected, lambda: self.subsample)
 
     @cached_property
     def shares(self) -> np.ndarray:

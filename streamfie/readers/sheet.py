@@ -72,7 +72,7 @@ _Cells = tuple[Sequence[str], list[list[str]], list[str]]
 def _file_cells(path: str, wanted: Mapping[str, str]) -> _Cells:
     layout = sniff(
         path,
-        max(len(wanted), 2),
+        len(wanted),
         lambda row: wanted.keys() <= set(map(plain_name, row)),
         f"a table with the columns {', '.join(wanted.values())}",
     )

@@ -13,7 +13,7 @@ from streamfie.errors import InputError
 from streamfie.io import files, tsv
 from streamfie.io.outputs import Outputs, fingerprint
 from streamfie.io.publish import publishing, read_present, replace_together
-from streamfie.results import exports, qc_tables
+from streamfie.results import excess, exports, qc_tables
 from streamfie.results.tables import (
     FITTED_ATLAS,
     FORMAT_VERSION,
@@ -31,9 +31,10 @@ WIDE = "proportions_wide.tsv"
 PARQUET = "proportions.parquet"
 MULTIQC = "streamfie_mqc.json"
 # A fit writes these only if it has something for them.
-OPTIONAL = [*qc_tables.SCHEMAS, *exports.MULTIQC_FILES]
+OPTIONAL = [*qc_tables.SCHEMAS, excess.FILE, *exports.MULTIQC_FILES]
 REPORT_FILE = re.compile(
-    r"report\.(html|json)|comparison\.tsv|figure_(composition|depth|estimates|unknowns|groups\d+)\.(svg|pdf)"
+    r"report\.(html|json)|(comparison|courses|genome_equivalents)\.tsv"
+    r"|figure_(composition|courses|depth|estimates|unknowns|groups\d+)\.(svg|pdf)"
 )
 
 
@@ -41,7 +42,7 @@ REPORT_FILE = re.compile(
 class ReportRecord:
     """report.json: what the last report was asked for, and what it wrote."""
 
-    group_by: list[str] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)  # the options that named any
     added: dict[str, dict[str, str]] = field(default_factory=dict)  # each sample's columns from --samples
     drawn_from: str = ""  # a fingerprint of the results
     files: dict[str, str] = field(default_factory=dict)  # fingerprints
@@ -100,10 +101,10 @@ class ResultsFolder(Outputs):
                 return published
             if report:
                 contents |= _with_record(report, run)
-            elif last.group_by or last.added:
+            elif last.columns or last.added:
                 names = {estimate.sample for estimate in results.estimates}
                 added = {name: columns for name, columns in last.added.items() if name in names}
-                contents[REPORT] = files.json_bytes(asdict(ReportRecord(last.group_by, added)))
+                contents[REPORT] = files.json_bytes(asdict(ReportRecord(last.columns, added)))
             self._replace(contents, [FITTED_ATLAS, *OPTIONAL, *self._report_files()])
         return published
 
@@ -161,7 +162,7 @@ def _as_written(content: bytes) -> dict[str, Any]:
 
 def _identity(run: RunRecord) -> str:
     """A fingerprint of all that a report shows of the samples."""
-    shown = [run.tables[name] for name in TABLES]
+    shown = [run.tables.get(name) for name in (*TABLES, excess.FILE)]
     return hashing.digest(shown, run.metadata, run.inputs["atlas_fingerprint"], run.changes.removed)
 
 
@@ -180,6 +181,8 @@ def _tables_of(results: Results) -> dict[str, bytes]:
         **results.qc_tables.files(),
         **exports.multiqc(results),
     }
+    if results.excess is not None:
+        contents[excess.FILE] = tsv.frame_to_tsv(results.excess)
     if results.fitted_atlas and results.fitted_atlas.counts:
         contents[FITTED_ATLAS] = export.counts_table(
             results.fitted_atlas.cell_types, results.fitted_atlas.counts

@@ -16,7 +16,7 @@ from streamfie.engine.outcome import Estimate
 from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.io.publish import read_together
-from streamfie.results import frames, qc_tables
+from streamfie.results import excess, frames, qc_tables
 from streamfie.results.qc_tables import QcTables
 
 FORMAT_VERSION = 2
@@ -91,6 +91,7 @@ class Results:
     estimates: list[Estimate] = field(repr=False)
     fitted_atlas: Atlas | None = field(default=None, repr=False)  # from a joint fit
     qc_tables: QcTables = field(default_factory=lambda: QcTables.of({}), repr=False, compare=False)
+    excess: pl.DataFrame | None = field(default=None, repr=False, compare=False)  # with a baseline
     folder: str | None = field(default=None, compare=False)  # where they were published or read
 
     @property
@@ -127,7 +128,9 @@ class Results:
 def read_results(folder: files.PathLike) -> Results:
     """Load the results that `fit` wrote."""
     folder = files.absolute(folder)
-    results = parse_results(read_together(folder, [*TABLES, *qc_tables.SCHEMAS, "run.json"]), folder)
+    results = parse_results(
+        read_together(folder, [*TABLES, *qc_tables.SCHEMAS, excess.FILE, "run.json"]), folder
+    )
     atlas = files.join(folder, FITTED_ATLAS)
     parameters = results.run.parameters
     if (parameters["joint"] or parameters["unknowns"]) and files.exists(atlas):
@@ -146,7 +149,7 @@ def parse_run(record: dict[str, Any], folder: str) -> RunRecord:
 
 
 def parse_results(contents: Mapping[str, bytes], folder: str) -> Results:
-    """From the tables and run.json. A QC table that has been edited is left out."""
+    """From the tables and run.json. Any other table that has been edited is left out."""
     if "run.json" not in contents:
         raise InputError(f"{folder} holds no results (it has no run.json). Name the --out folder of a fit.")
 
@@ -178,4 +181,5 @@ def parse_results(contents: Mapping[str, bytes], folder: str) -> Results:
         ) from error
     is_unchanged = {name: hashing.digest(own) == run.tables.get(name) for name, own in contents.items()}
     qc = QcTables.parse({name: own for name, own in contents.items() if is_unchanged[name]})
-    return Results(run, estimates, qc_tables=qc, folder=folder)
+    beside_controls = excess.parse(contents[excess.FILE]) if is_unchanged.get(excess.FILE) else None
+    return Results(run, estimates, qc_tables=qc, excess=beside_controls, folder=folder)

@@ -23,6 +23,7 @@ BACKGROUND_LAMBDA = 0.85
 MISSING_CALLS = 0.03
 CALLS_PER_BATCH = 2_000_000
 EXACT_DEPTH = 10_000
+PLASMA_SHARES = (0.33, 0.27, 0.18, 0.08, 0.06, 0.04, 0.02, 0.01, 0.01)
 
 
 @dataclass(frozen=True)
@@ -171,13 +172,17 @@ class World:
 
 
 def draw_proportions(mixture: str, n_types: int, random: np.random.Generator) -> np.ndarray:
-    """uniform: all types, in random shares. sparse: two to five. plasma: a few large and a tail of small."""
+    """uniform: all types, in random shares. sparse: two to five. plasma: a few large and a tail of small.
+
+    healthy: as plasma, but the types are in the same order for everyone, and the last is absent.
+    """
     if mixture == "uniform":
         return random.dirichlet(np.full(n_types, 2.0))
+    if mixture == "healthy":
+        shares = random.dirichlet(100 * np.array(PLASMA_SHARES[: max(n_types - 1, 1)]))
+        return np.pad(shares, (0, n_types - len(shares)))
     if mixture == "sparse":
         shares = random.dirichlet(np.full(min(random.integers(2, 6), n_types), 2.0))
     else:
-        shares = random.dirichlet(
-            100 * np.array([0.33, 0.27, 0.18, 0.08, 0.06, 0.04, 0.02, 0.01, 0.01][:n_types])
-        )
+        shares = random.dirichlet(100 * np.array(PLASMA_SHARES[:n_types]))
     return random.permutation(np.append(shares, np.zeros(n_types - len(shares))))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -12,7 +13,7 @@ from scipy.cluster import hierarchy
 from streamfie.atlas import Counts
 from streamfie.atlas.rates import pooled_where_missing
 from streamfie.engine.outcome import Estimate
-from streamfie.results.comparison import Comparison
+from streamfie.results.cohort.comparison import Comparison
 from streamfie.results.report.figures import styled
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Patterns multiply them.
@@ -21,6 +22,7 @@ PATTERNS = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
 MOST_BARS = 30
 MOST_PANELS = 12
 MOST_LABELS = 80
+MOST_LINES = 4
 WIDTH = 10
 
 
@@ -189,6 +191,36 @@ def box_plots(comparison: Comparison, cell_types: Sequence[str]) -> Figure:
         axes.set_title(f"{_short([difference.cell_type], 22)[0]}  (q = {difference.q_value:.2g})", fontsize=9)
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     for axes in panels[len(shown) :]:
+        axes.set_visible(False)
+    return figure
+
+
+@styled
+def courses(rows: pl.DataFrame, cell_types: Sequence[str]) -> Figure:
+    """A panel for each of the subjects who change most, with their most changed cell types."""
+    largest = pl.col("change").abs().fill_null(0).max().alias("largest")
+
+    def most_changed(rows: pl.DataFrame, column: str, most: int) -> list[str]:
+        ranked = rows.group_by(column).agg(largest).sort("largest", column, descending=[True, False])
+        return ranked[column].head(most).to_list()
+
+    subjects = most_changed(rows, "subject", MOST_PANELS)
+    columns = min(len(subjects), 3)
+    n_rows = -(-len(subjects) // columns)
+    figure = Figure((WIDTH, 2.6 * n_rows))
+    panels = figure.subplots(n_rows, columns, squeeze=False).reshape(-1)
+    for axes, subject in zip(panels, subjects, strict=False):
+        own = rows.filter(subject=subject)
+        shown = most_changed(own, "cell_type", MOST_LINES)
+        for cell_type in shown:
+            line = own.filter(cell_type=cell_type)
+            style = {"color": colour(cell_types.index(cell_type)), "marker": "o"}
+            axes.plot(line["proportion"].to_numpy(), **style)
+        axes.legend(axes.lines, _short(shown, 20), frameon=False, fontsize=7)
+        axes.set_xticks(range(len(line)), _short(line["time"].to_list(), 12), fontsize=8, rotation=30)
+        axes.set_title(_short([subject])[0], fontsize=9)
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+    for axes in panels[len(subjects) :]:
         axes.set_visible(False)
     return figure
 

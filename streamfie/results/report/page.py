@@ -5,10 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 import jinja2
+import polars as pl
 
 from streamfie.engine.outcome import Estimate
 from streamfie.models import method_of
-from streamfie.results.comparison import Comparison
+from streamfie.results.cohort import Cohort
 from streamfie.results.report.charts import colour
 from streamfie.results.tables import Results
 
@@ -32,14 +33,21 @@ def note_of(estimate: Estimate) -> str:
     )
 
 
+def _findings(table: pl.DataFrame | None, is_found: str) -> list[dict[str, object]] | None:
+    return None if table is None else table.filter(is_found).to_dicts()
+
+
+def _not_compared(excess: pl.DataFrame) -> list[str]:
+    return excess.filter(pl.col("excess").is_null())["sample"].unique(maintain_order=True).to_list()
+
+
 def render(
     results: Results,
     metadata: Mapping[str, Mapping[str, str]],
     figures: Mapping[str, bytes],
-    comparisons: Sequence[Comparison],
-    left_out: Mapping[str, str],
+    cohort: Cohort,
 ) -> bytes:
-    """metadata: the same columns for every sample. figures: SVG, by name. left_out: why, by column."""
+    """metadata: the same columns for every sample. figures: SVG, by name."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("streamfie.results.report", "."),
         autoescape=True,
@@ -65,8 +73,11 @@ def render(
         n_flagged=sum(map(len, flagged.values())),
         has_intervals=any(estimate.detected[0] is not None for estimate in fitted),
         figures={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
-        comparisons=comparisons,
-        left_out=left_out,
+        cohort=cohort,
+        tests=list(dict.fromkeys(own.differences[0].test for own in cohort.comparisons)),
+        elevated=_findings(results.excess, "elevated"),
+        not_compared=[] if results.excess is None else _not_compared(results.excess),
+        changed=_findings(cohort.courses, "changed"),
         methods={name: method_of(name) for name in run.model.split(", ") if name},
         data=data,
     )

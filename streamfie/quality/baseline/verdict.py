@@ -1,0 +1,87 @@
+"""Whether a sample's change is more than healthy people show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfie.quality.baseline.contrast import Changes
+
+FALSE_DISCOVERY_RATE = 0.05
+# The chance that any of a set of sound controls is called an outlier, if they vary normally.
+FALSE_OUTLIER_RATE = 0.001
+# Past this share of outliers, the controls are simply not alike.
+MOST_OUTLIERS = 0.2
+LEAST_CONTROLS = 4
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of the controls' changes, each from a background that lacked that control."""
+
+    total: np.ndarray
+    between_people: np.ndarray  # the part that their markers' noise does not explain
+    freedom: int
+
+    @staticmethod
+    def of(estimates: np.ndarray, variances: np.ndarray) -> "Spread":
+        """Each is (controls, groups)."""
+        n_controls = len(estimates)
+        # Each control moves the others' background away from itself, which spreads them by this much too far.
+        total = estimates.var(axis=0, ddof=1) * (n_controls - 1) / n_controls
+        return Spread(total, np.maximum(total - variances.mean(axis=0), 0), n_controls - 1)
+
+    def errors(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standard errors of a sample with these variances of its own, and their degrees of freedom."""
+        variance = self.between_people + variances
+        # Satterthwaite's rule: shallow controls say little of how a much deeper sample varies.
+        certainty = (variance / np.maximum(self.total, variance)) ** 2
+        return np.sqrt(variance), np.maximum(self.freedom * certainty, LEAST_CONTROLS - 2)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    excess: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    q_values: np.ndarray
+
+    @staticmethod
+    def of(changes: Changes, spread: Spread, sizes: np.ndarray) -> "Verdict":
+        """sizes: the number of cell types in each group. A group gets its members' share of the false calls."""
+        from scipy import stats  # slow to import, and most fits have no baseline
+
+        errors, freedom = spread.errors(changes.variances)
+        reach = stats.t.isf(0.025, freedom) * errors
+        p_values = stats.t.sf(changes.estimates / errors, freedom)
+        q_values = stats.false_discovery_control(np.minimum(p_values * sizes.mean() / sizes, 1))
+        return Verdict(changes.estimates, changes.estimates - reach, changes.estimates + reach, q_values)
+
+    @property
+    def is_elevated(self) -> np.ndarray:
+        return (self.q_values < FALSE_DISCOVERY_RATE) & (self.low > 0)
+
+
+def stacked(controls: Sequence[Changes]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([own.estimates for own in controls]), np.array([own.variances for own in controls])
+
+
+def outliers(controls: Sequence[Changes]) -> dict[int, int]:
+    """The controls that lie far from the others, each with the group in which it does so most."""
+    from scipy import stats
+
+    estimates, variances = stacked(controls)
+    kept = list(range(len(controls)))
+    found: dict[int, int] = {}
+    while len(found) < int(MOST_OUTLIERS * len(controls)):
+        p_values = np.empty((len(kept), estimates.shape[1]))
+        for place, control in enumerate(kept):
+            others = np.delete(kept, place)
+            errors, freedom = Spread.of(estimates[others], variances[others]).errors(variances[control])
+            distance = abs(estimates[control] - estimates[others].mean(axis=0)) * len(others) / len(kept)
+            p_values[place] = 2 * stats.t.sf(distance / errors, freedom)
+        if p_values.min() * p_values.size > FALSE_OUTLIER_RATE:
+            break
+        place = int(p_values.min(axis=1).argmin())
+        found[kept.pop(place)] = int(p_values[place].argmin())
+    return found
