@@ -135,9 +135,9 @@ def limit(rows):
 
 
 def simulated_donors(folder, random, healthy=100, repeats=10):
-    """Forty controls at 10x, and patients at 1x to 30x."""
+    """Forty controls at 30x, and patients at 1x to 30x."""
     people = Population(folder, random)
-    controls = people.store("control", 10, [0] * 40)
+    controls = people.store("control", 30, [0] * 40)
     baseline = streamfie.build_baseline(
         store=controls, atlas=people.atlas, controls=pl.DataFrame({"sample": names_in(controls, "")})
     )
@@ -150,6 +150,8 @@ def simulated_donors(folder, random, healthy=100, repeats=10):
         alone = results.shares.rename({"detected": "elevated"})
         scores[f"{depth}x: limit"] = limit(results.excess)
         scores[f"{depth}x: limit with no baseline"] = limit(alone)
+        stated = alone.filter(is_healthy, cell_type="type8")["detection_limit"]
+        scores[f"{depth}x: detection_limit with no baseline"] = stated.median()
     return scores
 
 

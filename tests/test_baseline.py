@@ -14,7 +14,8 @@ from helpers import table, write
 
 import streamfie
 from streamfie.quality.baseline.background import Background, Observed, Totals
-from streamfie.quality.baseline.contrast import Contrast, columns_of
+from streamfie.quality.baseline.contrast import Changes, Contrast, columns_of
+from streamfie.quality.baseline.verdict import Spread, Verdict
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 CONTROLS = [f"p{number}_0" for number in range(12)]
@@ -75,6 +76,17 @@ def test_the_background_and_the_changes_equal_their_plain_forms():
     assert np.mean(grouped) == pytest.approx(0.1, abs=0.01)
 
 
+def test_skewed_shares_keep_the_false_rate():
+    random = np.random.default_rng(0)
+    noise = np.full((40, 8), 0.01)
+    calls = []
+    for _ in range(400):
+        spread = Spread.of(random.gamma(4, size=noise.shape) - 4, noise)
+        changes = Changes(random.gamma(4, size=8) - 4, noise[0])
+        calls.append(Verdict.of(changes, spread, np.ones(8)).is_elevated.any())
+    assert 0.02 < np.mean(calls) < 0.1  # 0.17 if they are taken as normal
+
+
 def test_a_patient_is_elevated_and_the_results_say_so(people, run, tmp_path):
     said = run("fit", *people.inputs, "--baseline", people.baseline, "--out", tmp_path).err
     assert {cell_type for sample, cell_type in elevated(tmp_path) if sample == PATIENT} == {"type8"}
@@ -98,8 +110,9 @@ def test_a_control_is_judged_without_itself(people):
     own = pl.col("sample") == CONTROLS[0]
     within = trials.excess(people.all, people.atlas, CONTROLS).filter(own)
     without = trials.excess(people.all, people.atlas, CONTROLS[1:]).filter(own)
-    for column in ("excess", "control_median", "control_high"):
+    for column in ("control_median", "control_high"):
         assert within[column].to_numpy() == pytest.approx(without[column].to_numpy(), abs=1e-8)
+    assert within["excess"].to_numpy() == pytest.approx(without["excess"].to_numpy(), abs=0.001)
     assert within["excess_high"].to_numpy() == pytest.approx(without["excess_high"].to_numpy(), abs=0.004)
 
 

@@ -102,10 +102,11 @@ def test_adjusted_tests_match_statsmodels(analyse, tmp_path, need_program, n_arm
     command = ["uv", "run", "--isolated", "--no-project", "--with", "statsmodels", oracle, tmp_path / "t.csv"]
     expected = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     options = {"group_by": "arm", "covariate": ("age", "batch")}
-    plain = first(analyse(y, columns, **options))
-    clustered = first(analyse(y, columns, **options, subject="subject"))
-    found = (plain["p_value"], plain["effect_size"], clustered["p_value"], plain["difference"])
-    assert found == pytest.approx(list(expected.values()), rel=1e-6)
+    for subject, own in zip((None, "subject"), expected, strict=True):
+        found = first(analyse(y, columns, **options, subject=subject))
+        assert [found[name] for name in ("p_value", "effect_size", "difference")] == pytest.approx(
+            own, rel=1e-6
+        )
 
 
 def test_a_batch_effect_is_no_finding_once_adjusted_for(analyse):
@@ -171,7 +172,7 @@ def test_partly_paired_samples_keep_the_false_rate(analyse, n_visits):
     shares[:, 0] += visit
     shares[:, 1] = 0
     found = analyse(shares, {"visit": visit, "who": who}, subject="who").comparison
-    assert 0.015 < (found["p_value"] < 0.05).mean() < 0.08
+    assert 0.015 < (found["p_value"] < 0.05).mean() < 0.07
     assert found.filter(cell_type="t0")["p_value"].item() < 0.01
     assert found.filter(cell_type="t1")["p_value"].item() == 1
 

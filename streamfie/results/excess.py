@@ -1,7 +1,7 @@
 """excess.tsv: each sample beside the healthy controls of a baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -64,6 +64,9 @@ class Controls:
         return [(sample, name, *[None] * (len(SCHEMA) - 3), why) for name in self.names]
 
     def _rows(self, sample: str, changes: Changes, is_used: np.ndarray, note: str | None) -> list[Row]:
+        # The background's own error is in both sides of each fit, which raises every change a little. The controls'
+        # real differences cancel in their mean, and leave that bias.
+        changes = replace(changes, estimates=changes.estimates - self.estimates.mean(axis=0))
         spread = Spread.of(self.estimates[is_used], self.variances[is_used])
         verdict = Verdict.of(changes, spread, np.append(self.groups.sum(axis=1), 1))
         columns = (

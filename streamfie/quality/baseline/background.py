@@ -9,7 +9,7 @@ from streamfie.models.simplex import non_negative
 # A control counts as half a person at this many observations of a marker, so that deep ones do not drown the rest.
 HALF_WEIGHT_OBSERVATIONS = 100
 # Added to p(1 − p): few controls cannot show how exact a marker near 0 or 1 is.
-VARIANCE_FLOOR = 0.005
+VARIANCE_FLOOR = 0.01
 # A marker's own scatter is pulled towards the usual by this many controls' worth.
 PRIOR_CONTROLS = 4
 # A marker needs this many controls to show any scatter.

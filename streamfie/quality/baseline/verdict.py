@@ -13,6 +13,9 @@ FALSE_OUTLIER_RATE = 0.001
 # Past this share of outliers, the controls are simply not alike.
 MOST_OUTLIERS = 0.2
 LEAST_CONTROLS = 4
+# Near enough to none, where the cube-root rule divides by it. More than the most comes from one odd control.
+LEAST_SKEWNESS = 1e-3
+MOST_SKEWNESS = 1
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Spread:
 
     total: np.ndarray
     between_people: np.ndarray  # the part that their markers' noise does not explain
+    skewness: np.ndarray  # a small share varies further up than down
     freedom: int
 
     @staticmethod
@@ -29,7 +33,9 @@ class Spread:
         n_controls = len(estimates)
         # Each control moves the others' background away from itself, which spreads them by this much too far.
         total = estimates.var(axis=0, ddof=1) * (n_controls - 1) / n_controls
-        return Spread(total, np.maximum(total - variances.mean(axis=0), 0), n_controls - 1)
+        cubes = ((estimates - estimates.mean(axis=0)) ** 3).mean(axis=0)
+        skewness = np.divide(cubes, total**1.5, out=np.zeros(len(total)), where=total > 0)
+        return Spread(total, np.maximum(total - variances.mean(axis=0), 0), skewness, n_controls - 1)
 
     def errors(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The standard errors of a sample with these variances of its own, and their degrees of freedom."""
@@ -37,6 +43,12 @@ class Spread:
         # Satterthwaite's rule: shallow controls say little of how a much deeper sample varies.
         certainty = (variance / np.maximum(self.total, variance)) ** 2
         return np.sqrt(variance), np.maximum(self.freedom * certainty, LEAST_CONTROLS - 2)
+
+    def scores(self, changes: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Changes over their errors, rid of the skew between people by Wilson and Hilferty's cube root."""
+        skewness = self.skewness * (self.between_people / errors**2) ** 1.5
+        skewness = np.clip(skewness, LEAST_SKEWNESS, MOST_SKEWNESS)
+        return 6 / skewness * (np.cbrt(1 + skewness * changes / errors / 2) - 1) + skewness / 6
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,7 @@ class Verdict:
 
         errors, freedom = spread.errors(changes.variances)
         reach = stats.t.isf(0.025, freedom) * errors
-        p_values = stats.t.sf(changes.estimates / errors, freedom)
+        p_values = stats.t.sf(spread.scores(changes.estimates, errors), freedom)
         q_values = stats.false_discovery_control(np.minimum(p_values * sizes.mean() / sizes, 1))
         return Verdict(changes.estimates, changes.estimates - reach, changes.estimates + reach, q_values)
 
@@ -68,20 +80,29 @@ def stacked(controls: Sequence[Changes]) -> tuple[np.ndarray, np.ndarray]:
 
 def outliers(controls: Sequence[Changes]) -> dict[int, int]:
     """The controls that lie far from the others, each with the group in which it does so most."""
-    from scipy import stats
-
     estimates, variances = stacked(controls)
-    kept = list(range(len(controls)))
+    kept = np.arange(len(controls))
     found: dict[int, int] = {}
     while len(found) < int(MOST_OUTLIERS * len(controls)):
-        p_values = np.empty((len(kept), estimates.shape[1]))
-        for place, control in enumerate(kept):
-            others = np.delete(kept, place)
-            errors, freedom = Spread.of(estimates[others], variances[others]).errors(variances[control])
-            distance = abs(estimates[control] - estimates[others].mean(axis=0)) * len(others) / len(kept)
-            p_values[place] = 2 * stats.t.sf(distance / errors, freedom)
-        if p_values.min() * p_values.size > FALSE_OUTLIER_RATE:
+        p_value, place, group = _furthest(estimates[kept], variances[kept])
+        if p_value * estimates[kept].size > FALSE_OUTLIER_RATE:
             break
-        place = int(p_values.min(axis=1).argmin())
-        found[kept.pop(place)] = int(p_values[place].argmin())
+        found[int(kept[place])] = group
+        kept = np.delete(kept, place)
     return found
+
+
+def _furthest(estimates: np.ndarray, variances: np.ndarray) -> tuple[float, int, int]:
+    """The least two-sided p-value of any control against the others, with its row and column."""
+    from scipy import stats
+
+    distances = abs(estimates - estimates.mean(axis=0))
+    rough_errors, _ = Spread.of(estimates, variances).errors(variances)
+    tested = []
+    for group, place in enumerate((distances / rough_errors).argmax(axis=0).tolist()):
+        others = Spread.of(
+            *(np.delete(values[:, [group]], place, axis=0) for values in (estimates, variances))
+        )
+        errors, freedom = others.errors(variances[place, [group]])
+        tested.append((2 * stats.t.sf(distances[place, group] / errors, freedom).item(), place, group))
+    return min(tested)

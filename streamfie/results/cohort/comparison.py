@@ -187,10 +187,10 @@ def _test(observed: _Observations, model: LinearModel) -> tuple[Tested, np.ndarr
             rise = (np.sign(changes) * stats.rankdata(abs(changes), axis=0)).sum(axis=0)
             return rank_tests.paired(changes), np.array([np.zeros(len(rise)), rise])
     ranks = stats.rankdata(observed.shares, axis=0)
-    if n_rows > n_subjects:
+    if n_rows > n_subjects and not model.blocks.any():
         _require_subjects(observed)
         tested = model.by_subject(ranks, observed.subjects)
-    elif is_adjusted:
+    elif is_adjusted or model.blocks.any():
         tested = model.analysis_of_covariance(ranks)
     else:
         tested = rank_tests.independent(observed.shares, observed.groups)

@@ -51,18 +51,18 @@ class LinearModel:
 
     design: np.ndarray
     n_tested: int
+    blocks: np.ndarray  # each row is compared only with those of its block
 
     @staticmethod
     def of(groups: np.ndarray, covariates: np.ndarray, subjects: np.ndarray) -> "LinearModel":
         """If every subject is in several groups, each is compared only with itself."""
         columns = np.column_stack([covariates, np.eye(groups.max() + 1)[groups, 1:]])
-        sizes = np.bincount(subjects)
-        if sizes.min() > 1:
-            columns -= (sum_runs(columns, subjects) / sizes[:, None])[subjects]
+        blocks = subjects if np.bincount(subjects).min() > 1 else np.zeros(len(subjects), int)
+        columns = _centred(columns, blocks)
         covariates, indicators = np.hsplit(columns, [covariates.shape[1]])
         # Covariates that repeat each other add nothing to this basis.
         basis = linalg.orth(np.column_stack([np.ones(len(groups)), covariates]))
-        return LinearModel(np.column_stack([basis, indicators]), indicators.shape[1])
+        return LinearModel(np.column_stack([basis, indicators]), indicators.shape[1], blocks)
 
     @property
     def separates_groups(self) -> bool:
@@ -70,7 +70,7 @@ class LinearModel:
 
     @property
     def freedom(self) -> int:
-        return self.design.shape[0] - self.design.shape[1]
+        return int(self.design.shape[0] - self.design.shape[1] - self.blocks.max())
 
     def group_effects(self, values: np.ndarray) -> np.ndarray:
         """(groups, columns): each group's adjusted mean, less the first's."""
@@ -80,10 +80,14 @@ class LinearModel:
         explained, left = self._squares(ranks)
         ratio = explained / self.n_tested / (left / self.freedom + NO_VARIANCE)
         p_values = np.where(explained > 0, stats.f.sf(ratio, self.n_tested, self.freedom), 1)
-        return Tested("Rank ANCOVA", p_values, explained / (explained + left + NO_VARIANCE))
+        return Tested(
+            "Within-subject rank ANCOVA" if self.blocks.any() else "Rank ANCOVA",
+            p_values,
+            explained / (explained + left + NO_VARIANCE),
+        )
 
     def by_subject(self, ranks: np.ndarray, subjects: np.ndarray) -> Tested:
-        """Errors from leaving out each subject in turn. If all are in every group, it is Hotelling's paired test."""
+        """With errors from leaving out each subject in turn, so that its rows need not be independent."""
         n_subjects = subjects.max() + 1
         gram = self.design.T @ self.design
         projections = self.design.T @ ranks
@@ -107,8 +111,14 @@ class LinearModel:
 
     def _squares(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sums of squares that the groups explain, and that nothing does."""
+        values = _centred(values, self.blocks)
         without, left = (
             ((values - design @ linalg.lstsq(design, values)[0]) ** 2).sum(axis=0)
             for design in (self.design[:, : -self.n_tested], self.design)
         )
         return np.where(without - left > NO_VARIANCE * (1 + without), without - left, 0), left
+
+
+def _centred(values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """Less their block's mean. A block's rows are together."""
+    return values - (sum_runs(values, blocks) / np.bincount(blocks)[:, None])[blocks]
