@@ -197,7 +197,9 @@ def test_a_course_is_in_order_of_time(analyse, times):
     assert last["q_value"] == pytest.approx(4 * stats.norm.sf(9.5 / 2**0.5))
 
 
-@pytest.mark.parametrize("times", [["01/02/2026", "03/01/2026"], ["pre", "post"], ["day 10", "week 1"]])
+@pytest.mark.parametrize(
+    "times", [["01/02/2026", "03/01/2026"], ["pre", "post"], ["visit-1", "visit-2"], ["day 10", "week 1"]]
+)
 def test_times_of_unclear_order_are_named(analyse, times):
     found = analyse([0.1, 0.2], {"who": "aa", "when": times}, subject="who", time="when")
     assert found.courses is None and "the column when has" in found.left_out[-1]

@@ -5,7 +5,7 @@ What a command wrote is known by content, from fingerprints that were published 
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from streamfie.core import hashing
@@ -72,6 +72,27 @@ class Outputs:
 
     def _is_input(self, path: str) -> bool:
         return any(files.is_same(path, files.absolute(given)) for given in self.inputs if given)
+
+
+@dataclass(frozen=True)
+class _VouchingFile(Outputs):
+    name: str
+    is_as_written: Callable[[str], object]
+
+    def fingerprints(self) -> Mapping[str, str]:
+        path = files.join(self.folder, self.name)
+        try:
+            return {self.name: fingerprint(path)} if self.is_as_written(path) else {}
+        except InputError:
+            return {}
+
+
+def require_free_file(
+    path: files.PathLike, inputs: Collection[files.PathLike | None], is_as_written: Callable[[str], object]
+) -> None:
+    """For a file that holds its own fingerprint. `is_as_written` may raise InputError for any other."""
+    folder, name = files.split(files.absolute(path))
+    _VouchingFile(folder, inputs, name, is_as_written).require_free([name])
 
 
 @dataclass(frozen=True)

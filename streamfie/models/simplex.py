@@ -34,12 +34,18 @@ def non_negative(gram: np.ndarray, projections: np.ndarray) -> np.ndarray:
     return bounded_maximum(gram, projections, zeros, zeros)
 
 
+def least_error_mixture(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares with the least error, from the columns' errors as EᵀE; and the matrix that was solved."""
+    # Over x ≥ 0, x·(EᵀE + 1)·x / 2 − Σx is least in the direction of the best mixture.
+    gram = products + 1 + TIE_BREAKER * np.eye(len(products))
+    (shares,) = normalised(non_negative(gram[None], np.ones((1, len(gram)))))
+    return shares, gram
+
+
 def best_mixture(columns: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Mixture:
     """The shares, at least 0 and summing to 1, whose mixture of the columns is nearest to what was observed."""
     errors = (columns - observed[:, None]) * np.sqrt(weights / weights.sum())[:, None]
-    # Over x ≥ 0, x·(EᵀE + 1)·x / 2 − Σx is least in the direction of the best mixture.
-    gram = errors.T @ errors + 1 + TIE_BREAKER * np.eye(columns.shape[1])
-    (shares,) = normalised(non_negative(gram[None], np.ones((1, len(gram)))))
+    shares, gram = least_error_mixture(errors.T @ errors)
     residuals = errors @ shares
     is_free = shares > 0
     influence = np.zeros(errors.shape)

@@ -1,7 +1,7 @@
 """A baseline: all that is kept of healthy controls, in one Parquet file that never changes."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from streamfie.core import hashing
 from streamfie.errors import InputError
 from streamfie.io import files
-from streamfie.io.outputs import Outputs, fingerprint
+from streamfie.io.outputs import require_free_file
 from streamfie.quality.baseline.background import Background
 from streamfie.quality.baseline.contrast import Contrast
 from streamfie.store.schema import Receipt
@@ -71,25 +71,9 @@ def assay_of(receipt: Receipt) -> str:
     return f"TAPS {receipt.kind}" if receipt.options.get("taps") else receipt.kind
 
 
-@dataclass(frozen=True)
-class _BaselineFile(Outputs):
-    """A baseline vouches for itself: it is read only if it matches the fingerprint that it holds."""
-
-    name: str
-
-    def fingerprints(self) -> Mapping[str, str]:
-        path = files.join(self.folder, self.name)
-        try:
-            read_baseline(path)
-        except InputError:
-            return {}
-        return {self.name: fingerprint(path)}
-
-
 def require_room(path: files.PathLike, inputs: Collection[files.PathLike | None]) -> None:
     """Refuse to write a baseline over an input, or over anything but a baseline."""
-    folder, name = files.split(files.absolute(path))
-    _BaselineFile(folder, inputs, name).require_free([name])
+    require_free_file(path, inputs, read_baseline)
 
 
 def write_baseline(baseline: Baseline, path: files.PathLike) -> None:

@@ -1,8 +1,7 @@
 """streamfie's own atlas: one Parquet file, with a row for each marker or CpG of each of its parts."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from streamfie.atlas.parts.counts import are_windows
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError
 from streamfie.io import files
-from streamfie.io.outputs import Outputs, fingerprint
+from streamfie.io.outputs import require_free_file
 from streamfie.io.region_tables import regions_from_arrow, regions_to_arrow
 
 FORMAT_VERSION = 2
@@ -58,26 +57,14 @@ def _nullable(values: np.ndarray) -> list[Any]:
     return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
 
 
-@dataclass(frozen=True)
-class _AtlasFile(Outputs):
-    """An atlas vouches for itself: it holds a fingerprint of its content."""
-
-    name: str
-
-    def fingerprints(self) -> Mapping[str, str]:
-        path = files.join(self.folder, self.name)
-        try:
-            about, atlas = _read(path)
-        except InputError:
-            return {}
-        is_unchanged = about.get("fingerprint") in (None, atlas.digest())  # format 1 has none
-        return {self.name: fingerprint(path)} if is_unchanged else {}
+def _is_as_written(path: str) -> bool:
+    about, atlas = _read(path)
+    return about.get("fingerprint") in (None, atlas.digest())  # format 1 has none
 
 
 def require_room(path: files.PathLike, inputs: Collection[files.PathLike | None]) -> None:
     """Refuse to write an atlas over an input, or over anything but an atlas."""
-    folder, name = files.split(files.absolute(path))
-    _AtlasFile(folder, inputs, name).require_free([name])
+    require_free_file(path, inputs, _is_as_written)
 
 
 def _tables_of(atlas: Atlas) -> Iterator[pa.Table]:

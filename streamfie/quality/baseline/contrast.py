@@ -10,7 +10,7 @@ import numpy as np
 
 from streamfie.atlas.rates import typical_of
 from streamfie.models.profiles import is_unlike_every_type
-from streamfie.models.simplex import TIE_BREAKER, non_negative, normalised
+from streamfie.models.simplex import TIE_BREAKER, least_error_mixture
 from streamfie.quality.baseline.background import Background, Observed
 
 # Tumours lose and gain methylation in ways that no atlas lists, and both lead towards this rate.
@@ -52,11 +52,11 @@ class Contrast:
         n_types = groups.shape[1]
         columns = np.arange(len(self.gram))
         # Half-methylated DNA would take much of a known tumour's signal, so it is fitted only for its own row.
-        known = columns[:-1]
+        is_fitted = columns < columns[-1]
         members = np.pad(groups, ((0, 0), (0, len(columns) - n_types)))
-        shares = self._healthy_shares(known)
+        shares = self._healthy_shares()
         # DNA that is added dilutes the rest, so a change in share is its own coefficient less that dilution.
-        targets = members - np.outer(members @ shares, columns < len(known))
+        targets = members - np.outer(members @ shares, is_fitted)
         covariance = np.pad(np.linalg.inv(_with_prior(self.gram[:-1, :-1])), (0, 1))
         pulls = targets @ covariance
         for row in np.flatnonzero(groups.sum(axis=1) > 1):
@@ -66,13 +66,11 @@ class Contrast:
         # A real tumour differs from the atlas's at many markers alike. Unsquared, that shows as blood cell types.
         return Changes(pulls @ self.projections, self.dispersion**2 * variances)
 
-    def _healthy_shares(self, columns: np.ndarray) -> np.ndarray:
-        """The mixture of these columns that is nearest to the controls, found as in `best_mixture`."""
-        gram = self.gram[np.ix_(columns, columns)]
-        gram = gram / (gram.diagonal().max() + TIE_BREAKER) + 1 + TIE_BREAKER * np.eye(len(gram))
-        shares = np.zeros(len(self.gram))
-        shares[columns] = normalised(non_negative(gram[None], np.ones((1, len(gram)))))[0]
-        return shares
+    def _healthy_shares(self) -> np.ndarray:
+        """The mixture that is nearest to the controls, with no half-methylated DNA."""
+        gram = self.gram[:-1, :-1]
+        shares, _ = least_error_mixture(gram / (gram.diagonal().max() + TIE_BREAKER))
+        return np.append(shares, 0)
 
     def _pull_as_one(self, members: np.ndarray, target: np.ndarray) -> np.ndarray:
         """If a group's members rise together. That is less noisy, but less true of one member rising alone."""

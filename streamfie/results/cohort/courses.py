@@ -14,6 +14,7 @@ from streamfie.results.tables import Results
 
 TIMES = "a number, a date such as 2026-03-31, or one word with a number such as week 12"
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T]00:00:00)?")
+_HYPHENATED = re.compile(r"[^\W\d_]+-")
 _LABELLED = re.compile(r"([^\W\d_]*)[ _]?(-?\d+(?:[.,]\d+)?) ?([^\W\d_]*)")
 
 
@@ -38,6 +39,13 @@ def _order(times: Column) -> np.ndarray:
         units.add(unit)
         if len(units) > 1:
             raise UnusableError(times.fault(row, "a time in the same unit as the others"))
+    known = times.cells[times.is_known]
+    if len(known) and all(
+        _HYPHENATED.match(cell) for cell in known
+    ):  # visit-2 follows visit-1, but D-2 precedes D-1
+        raise UnusableError(
+            times.fault(int(times.is_known.argmax()), "a space before the number or its minus sign")
+        )
     return order
 
 
