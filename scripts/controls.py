@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from real_sets import METDECODE, TUMOUR_TYPES, ingested, lay_out
+from real_sets import METDECODE, MOUSE, MOUSE_MARKERS, TUMOUR_TYPES, ingested, lay_out, read_sheet
 
 import streamfie
+from streamfie.quality.detection import limit_of
 from streamfie.simulation.epireads import write_epireads
 from streamfie.simulation.world import World
 from streamfie.store import Store
@@ -95,15 +96,32 @@ def pregnancies(folder, random):
     }
 
 
-SPIKES = (0.01, 0.014, 0.02, 0.028, 0.04, 0.056, 0.08, 0.112, 0.16)
+def heart_reads(folder, random):
+    """Set A, with the 13 sorted blood samples as controls."""
+    (trial,) = lay_out("A", folder)
+    blood = [
+        MOUSE / row["path"] for row in read_sheet(MOUSE / "references.tsv") if row["cell_type"] == "blood"
+    ]
+    controls = names_in(ingested(folder / "blood", blood, MOUSE_MARKERS), "")
+    rows = excess(folder / "blood/store", trial.atlas, controls, patients=trial.store)
+    shares = {name: truth["cardio"] for name, truth in trial.truth.items()}
+    scores = {
+        f"heart at {share:.1%}": elevated(rows, sample.replace_strict(shares) == share, cell_type="cardio")
+        for share in sorted(set(shares.values()))
+    }
+    return scores | {"any other row": elevated(rows, pl.col("cell_type") != "cardio")}
+
+
+SPIKES = (0.007, 0.01, 0.014, 0.02, 0.028, 0.04, 0.056, 0.08, 0.112, 0.16)
 
 
 class Population:
     """Simulated people who all differ from the atlas in the same way, and each in their own way too."""
 
-    def __init__(self, folder, random, markers=800):
+    def __init__(self, folder, random, markers=800, misfit=1.5):
+        """misfit: the spread, on the logit scale, of the differences that they share."""
         options = streamfie.SimulationOptions(
-            markers=markers, mixture="healthy", correlation=0.8, donor_variation=1.5
+            markers=markers, mixture="healthy", correlation=0.8, donor_variation=misfit
         )
         self.folder = folder
         self.random = random
@@ -129,33 +147,54 @@ class Population:
 
 
 def limit(rows):
-    """The least spike that is found 9 times in 10."""
+    """The least spike that is found 9 times in 10, between the two that were tried."""
     counts = {spike: elevated(rows, sample.str.ends_with(f"_{spike}"), cell_type="type8") for spike in SPIKES}
-    return min((spike for spike, (found, of) in counts.items() if found >= 0.9 * of > 0), default=np.inf)
+    found = {spike: count / of for spike, (count, of) in counts.items() if of}
+    return limit_of(np.array(list(found)), np.array(list(found.values())), power=0.9)
 
 
-def simulated_donors(folder, random, healthy=100, repeats=10):
-    """Forty controls at 30x, and patients at 1x to 30x."""
-    people = Population(folder, random)
+def against_forty_controls(people, depths, spikes):
+    """For each depth: the fit of a person for each spike, under a baseline of controls at 30x."""
     controls = people.store("control", 30, [0] * 40)
     baseline = streamfie.build_baseline(
         store=controls, atlas=people.atlas, controls=pl.DataFrame({"sample": names_in(controls, "")})
     )
+    for depth in depths:
+        store = people.store(f"at{depth}x", depth, spikes)
+        yield depth, streamfie.fit(store=store, atlas=people.atlas, baseline=baseline)
+
+
+def limits(results):
+    """With the baseline, and by `detected` alone."""
+    return limit(results.excess), limit(results.shares.rename({"detected": "elevated"}))
+
+
+def simulated_depths(folder, random):
+    """Forty controls at 30x, and patients at 1x to 30x."""
     scores = {}
-    for depth in (1, 3, 10, 30):
-        store = people.store(f"at{depth}x", depth, [0] * healthy + [*SPIKES] * repeats)
-        results = streamfie.fit(store=store, atlas=people.atlas, baseline=baseline)
-        is_healthy = sample.str.ends_with("_0")
-        scores[f"{depth}x: any row, healthy"] = elevated(results.excess, is_healthy)
-        alone = results.shares.rename({"detected": "elevated"})
-        scores[f"{depth}x: limit"] = limit(results.excess)
-        scores[f"{depth}x: limit with no baseline"] = limit(alone)
-        stated = alone.filter(is_healthy, cell_type="type8")["detection_limit"]
-        scores[f"{depth}x: detection_limit with no baseline"] = stated.median()
+    spikes = [0] * 100 + [*SPIKES] * 10
+    for depth, results in against_forty_controls(Population(folder, random), (1, 3, 10, 30), spikes):
+        scores[f"{depth}x: any row, healthy"] = elevated(results.excess, sample.str.ends_with("_0"))
+        scores[f"{depth}x: limit"], scores[f"{depth}x: limit with no baseline"] = limits(results)
     return scores
 
 
-TRIALS = {trial.__name__: trial for trial in (cancers, titrations, pregnancies, simulated_donors)}
+def simulated_misfits(folder, random):
+    """The same at 30x, as the atlas's misfit and its markers grow."""
+    scores = {}
+    for markers, misfit in ((800, 0.75), (800, 1.5), (800, 2.5), (2000, 1.5), (2000, 2.5)):
+        name = f"{markers} markers, misfit {misfit}"
+        (folder / name).mkdir()
+        people = Population(folder / name, random, markers, misfit)
+        ((_, results),) = against_forty_controls(people, [30], [*SPIKES[:-2]] * 15)
+        scores[f"{name}: limit"], scores[f"{name}: limit with no baseline"] = limits(results)
+    return scores
+
+
+TRIALS = {
+    trial.__name__: trial
+    for trial in (cancers, titrations, pregnancies, heart_reads, simulated_depths, simulated_misfits)
+}
 
 
 def main():
@@ -169,7 +208,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             for score, value in TRIALS[name](Path(folder), np.random.default_rng(given.seed)).items():
                 print(
-                    f"{score:40}", "{} of {}".format(*value) if isinstance(value, tuple) else f"{value:.3g}"
+                    f"{score:50}", "{} of {}".format(*value) if isinstance(value, tuple) else f"{value:.3g}"
                 )
 
 

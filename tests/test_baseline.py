@@ -15,7 +15,7 @@ from helpers import table, write
 import streamfie
 from streamfie.quality.baseline.background import Background, Observed, Totals
 from streamfie.quality.baseline.contrast import Changes, Contrast, columns_of
-from streamfie.quality.baseline.verdict import Spread, Verdict
+from streamfie.quality.baseline.verdict import Difference, Spread, Verdict
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 CONTROLS = [f"p{number}_0" for number in range(12)]
@@ -83,7 +83,7 @@ def test_skewed_shares_keep_the_false_rate():
     for _ in range(400):
         spread = Spread.of(random.gamma(4, size=noise.shape) - 4, noise)
         changes = Changes(random.gamma(4, size=8) - 4, noise[0])
-        calls.append(Verdict.of(changes, spread, np.ones(8)).is_elevated.any())
+        calls.append(Verdict.of(Difference.at_markers(changes, spread), np.ones(8)).is_elevated.any())
     assert 0.02 < np.mean(calls) < 0.1  # 0.17 if they are taken as normal
 
 
@@ -165,6 +165,12 @@ def test_groups_come_from_the_fit_or_else_the_baseline(people, run, tmp_path):
     )
     assert table(tmp_path / "one/excess.tsv") == table(tmp_path / "two/excess.tsv")
     assert (PATIENT, "rare") in elevated(tmp_path / "one")
+    sheet = pl.DataFrame({"sample": [PATIENT], "ng": [3.3]})
+    options = streamfie.ReportOptions(samples=sheet, concentration="ng")
+    amounts = streamfie.compare(tmp_path / "one", options).genome_equivalents
+    own = {"sample": PATIENT, "cell_type": "rare"}
+    excess = streamfie.read_results(tmp_path / "one").excess.filter(**own)["excess"].item()
+    assert amounts.filter(**own)["excess_per_ml"].item() == pytest.approx(1000 * excess)
 
 
 def test_an_ill_control_is_named_and_left_out(people, run, tmp_path):
@@ -252,3 +258,21 @@ def test_real_plasmas(shared, tmp_path):
     pregnancies = trials.pregnancies(tmp_path, random)
     assert pregnancies["placenta, pregnant"][0] >= 6 and pregnancies["placenta, controls"][0] == 0
     assert pregnancies["its median error"] < 0.015
+    hearts = trials.heart_reads(tmp_path, random)
+    assert all(hearts[f"heart at {spike:.1%}"] == (3, 3) for spike in (0.02, 0.05, 0.1, 0.5))
+    assert hearts["any other row"][0] == 0
+
+
+@pytest.mark.slow
+def test_a_baseline_halves_the_limit_where_misfit_sets_it(tmp_path):
+    people = trials.Population(tmp_path, np.random.default_rng(0), markers=2000, misfit=2.5)
+    ((_, results),) = trials.against_forty_controls(people, [30], [0.01, 0.02, 0.04, 0.08] * 10)
+    with_baseline, alone = trials.limits(results)
+    assert 2 * with_baseline <= alone
+
+
+@pytest.mark.slow
+def test_false_calls_keep_their_rate_at_every_depth(tmp_path):
+    people = trials.Population(tmp_path, np.random.default_rng(0), markers=240)
+    for _, results in trials.against_forty_controls(people, (1, 5, 30), [0] * 100):
+        assert share(trials.elevated(results.excess, True)) <= 0.1  # at a rate of 5%, 99 times in 100

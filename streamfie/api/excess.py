@@ -1,6 +1,6 @@
 """The part of a fit that holds each sample against a baseline."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from streamfie.core import hashing
 from streamfie.engine.batches import Batches
 from streamfie.engine.cluster import Failure, Workers
 from streamfie.engine.contrasts import contrast_each
+from streamfie.engine.outcome import Estimate
 from streamfie.errors import InputError, UsageError, some
 from streamfie.io import files
 from streamfie.io.progress import log, track
@@ -20,7 +21,7 @@ from streamfie.results.tables import Results
 from streamfie.store.schema import Receipt
 
 # Raise this when a release changes any number in excess.tsv.
-REVISION = 1
+REVISION = 2
 REMEDY = "Make a baseline for this fit with `streamfie baseline`."
 
 
@@ -83,7 +84,7 @@ class ChosenBaseline:
     def judge(
         self,
         batches: Batches,
-        fitted: list[str],
+        fitted: Mapping[str, Estimate],
         refitted: Collection[str],
         previous: Results | None,
         workers: Workers,
@@ -99,17 +100,18 @@ class ChosenBaseline:
                 if why := self.obstacle(receipt, fitting.model.name):
                     left_out[receipt.sample] = why
                 elif receipt.content in self.controls.contents:
-                    rows[receipt.sample] = self.controls.rows_of_control(receipt.sample, receipt.content)
+                    rows[receipt.sample] = self.controls.rows_of_control(
+                        fitted[receipt.sample], receipt.content
+                    )
                 else:
                     patients.append(stored)
             contrasts = contrast_each(patients, fitting.expected, self.baseline.background, workers)
             for stored, contrast in track(contrasts, len(patients), "Comparing with controls"):
+                name = stored.receipt.sample
                 if isinstance(contrast, Failure):
-                    left_out[stored.receipt.sample] = contrast.message
+                    left_out[name] = contrast.message
                 else:
-                    rows[stored.receipt.sample] = self.controls.rows_of_patient(
-                        stored.receipt.sample, contrast
-                    )
+                    rows[name] = self.controls.rows_of_patient(fitted[name], contrast)
         if left_out:
             log.warning(
                 "Not compared with the controls: %s",

@@ -177,7 +177,7 @@ def fit_store(
         estimates |= {estimate.sample: _with_flags(estimate, flags[estimate.sample]) for estimate in found}
 
     ordered = [_with_notes(estimates[name], entry) for name, entry in entries.items()]
-    fitted = [estimate.sample for estimate in ordered if estimate.status == "ok"]
+    fitted = {estimate.sample: estimate for estimate in ordered if estimate.status == "ok"}
     excess = chosen.baseline.judge(batches, fitted, reasons, previous, workers) if chosen.baseline else None
     first = batches.fittings[0][0].model if batches.fittings else None
     cell_types = list(editing.groups_of(options.group, (first or chosen.atlas).cell_types))

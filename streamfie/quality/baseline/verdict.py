@@ -1,7 +1,7 @@
 """Whether a sample's change is more than healthy people show."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -16,6 +16,8 @@ LEAST_CONTROLS = 4
 # Near enough to none, where the cube-root rule divides by it. More than the most comes from one odd control.
 LEAST_SKEWNESS = 1e-3
 MOST_SKEWNESS = 1
+# An atlas's misfit biases the model's shares, so they are used only where the markers' error is this many times theirs.
+SHARPER_BY = 2
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,35 @@ class Spread:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """Between a sample and the controls' mean, for each group."""
+
+    excess: np.ndarray
+    errors: np.ndarray
+    freedom: np.ndarray
+    scores: np.ndarray  # as t statistics
+
+    @staticmethod
+    def at_markers(changes: Changes, spread: Spread) -> "Difference":
+        errors, freedom = spread.errors(changes.variances)
+        return Difference(changes.estimates, errors, freedom, spread.scores(changes.estimates, errors))
+
+    @staticmethod
+    def in_shares(shares: np.ndarray, own_errors: np.ndarray, of_controls: np.ndarray) -> "Difference":
+        """By the model's own estimates. of_controls: (controls, groups)."""
+        n_controls = len(of_controls)
+        excess = shares - of_controls.mean(axis=0)
+        errors = np.sqrt(own_errors**2 + of_controls.var(axis=0, ddof=1) * (1 + 1 / n_controls))
+        return Difference(excess, errors, np.full(len(shares), n_controls - 1), excess / errors)
+
+    def or_if_sharper(self, other: "Difference") -> "Difference":
+        """Chosen by error and not by outcome, so that it is still one test. An unknown error is never sharper."""
+        is_sharper = SHARPER_BY * other.errors < self.errors
+        pairs = zip(astuple(other), astuple(self), strict=True)
+        return Difference(*(np.where(is_sharper, theirs, ours) for theirs, ours in pairs))
+
+
+@dataclass(frozen=True)
 class Verdict:
     excess: np.ndarray
     low: np.ndarray
@@ -59,15 +90,15 @@ class Verdict:
     q_values: np.ndarray
 
     @staticmethod
-    def of(changes: Changes, spread: Spread, sizes: np.ndarray) -> "Verdict":
+    def of(difference: Difference, sizes: np.ndarray) -> "Verdict":
         """sizes: the number of cell types in each group. A group gets its members' share of the false calls."""
         from scipy import stats  # slow to import, and most fits have no baseline
 
-        errors, freedom = spread.errors(changes.variances)
-        reach = stats.t.isf(0.025, freedom) * errors
-        p_values = stats.t.sf(spread.scores(changes.estimates, errors), freedom)
+        excess = difference.excess
+        reach = stats.t.isf(0.025, difference.freedom) * difference.errors
+        p_values = stats.t.sf(difference.scores, difference.freedom)
         q_values = stats.false_discovery_control(np.minimum(p_values * sizes.mean() / sizes, 1))
-        return Verdict(changes.estimates, changes.estimates - reach, changes.estimates + reach, q_values)
+        return Verdict(excess, excess - reach, excess + reach, q_values)
 
     @property
     def is_elevated(self) -> np.ndarray:

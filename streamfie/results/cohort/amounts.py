@@ -20,11 +20,13 @@ def of(results: Results, concentrations: Column) -> pl.DataFrame:
     rows = results.shares
     amounts = {"per_ml": "proportion", "per_ml_low": "ci_low", "per_ml_high": "ci_high"}
     if results.excess is not None:
-        rows = rows.join(results.excess, on=["sample", "cell_type"], how="left", maintain_order="left")
+        # The excess has rows of its own: `unexplained`, and any group that only the baseline defines.
+        keys = ["sample", "cell_type"]
+        rows = rows.join(results.excess, on=keys, how="full", coalesce=True, maintain_order="left_right")
         amounts["excess_per_ml"] = "excess"
     genomes = pl.col("ng_per_ml") / NANOGRAMS_PER_HAPLOID_GENOME
     return (
-        rows.join(measured, on="sample", maintain_order="left")
+        rows.join(measured, on="sample", maintain_order="right_left")
         .select(
             "sample",
             "cell_type",
