@@ -15,7 +15,6 @@ import polars as pl
 from real_sets import METDECODE, MOUSE, MOUSE_MARKERS, TUMOUR_TYPES, ingested, lay_out, read_sheet
 
 import streamfie
-from streamfie.quality.detection import limit_of
 from streamfie.simulation.epireads import write_epireads
 from streamfie.simulation.world import World
 from streamfie.store import Store
@@ -149,8 +148,10 @@ class Population:
 def limit(rows):
     """The least spike that is found 9 times in 10, between the two that were tried."""
     counts = {spike: elevated(rows, sample.str.ends_with(f"_{spike}"), cell_type="type8") for spike in SPIKES}
-    found = {spike: count / of for spike, (count, of) in counts.items() if of}
-    return limit_of(np.array(list(found)), np.array(list(found.values())), power=0.9)
+    spikes, found = np.array([(spike, count / of) for spike, (count, of) in counts.items() if of]).T
+    last_missed = max(np.flatnonzero(found < 0.9), default=0)
+    pair = slice(last_missed, last_missed + 2)
+    return np.exp(np.interp(0.9, found[pair], np.log(spikes[pair]), right=np.inf))
 
 
 def against_forty_controls(people, depths, spikes):
@@ -191,26 +192,22 @@ def simulated_misfits(folder, random):
     return scores
 
 
-TRIALS = {
-    trial.__name__: trial
-    for trial in (cancers, titrations, pregnancies, heart_reads, simulated_depths, simulated_misfits)
-}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trials", nargs="*", default=list(TRIALS))
+def main(about, trials):
+    """Run the trials that the command line names, or all, and print their scores."""
+    by_name = {trial.__name__: trial for trial in trials}
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("trials", nargs="*", default=list(by_name))
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
-    for name in given.trials:
-        print(f"\n{TRIALS[name].__doc__}\n")
+    for trial in map(by_name.get, given.trials):
+        print(f"\n{trial.__doc__}\n")
         with tempfile.TemporaryDirectory() as folder:
-            for score, value in TRIALS[name](Path(folder), np.random.default_rng(given.seed)).items():
+            for score, value in trial(Path(folder), np.random.default_rng(given.seed)).items():
                 print(
                     f"{score:50}", "{} of {}".format(*value) if isinstance(value, tuple) else f"{value:.3g}"
                 )
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, (cancers, titrations, pregnancies, heart_reads, simulated_depths, simulated_misfits))

@@ -46,7 +46,7 @@ class Trial:
 
 def command(*arguments):
     """Run the command line in this process. Some samples may fail."""
-    with contextlib.redirect_stderr(io.StringIO()) as messages:
+    with contextlib.redirect_stderr(io.StringIO()) as messages, contextlib.redirect_stdout(io.StringIO()):
         status = cli.run([*map(str, arguments), "--quiet"])
     if status not in (0, SOME_FAILED):
         raise RuntimeError(messages.getvalue())

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamfie.api.add import add_to_atlas
     from streamfie.api.arrays import fit_arrays
     from streamfie.api.atlases import convert_atlas, export_atlas, import_atlas
     from streamfie.api.baseline import build_baseline
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from streamfie.api.nightly import run
     from streamfie.api.report import report
     from streamfie.api.simulate import simulate
+    from streamfie.api.validate import validate_atlas
     from streamfie.atlas import Atlas
     from streamfie.atlas.editing import add_cell_types, merge_cell_types, subset_atlas
     from streamfie.atlas.formats.parquet import write_atlas
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
         ReportOptions,
         SimulationOptions,
         Slurm,
+        ValidateOptions,
     )
     from streamfie.results.baseline import Baseline, read_baseline
     from streamfie.results.tables import Results, read_results
@@ -59,8 +62,10 @@ _HOMES = {
     "Slurm": "options",
     "StreamfieError": "errors",
     "UsageError": "errors",
+    "ValidateOptions": "options",
     "__version__": "version",
     "add_cell_types": "atlas.editing",
+    "add_to_atlas": "api.add",
     "build_atlas": "api.build",
     "build_baseline": "api.baseline",
     "compare": "api.compare",
@@ -83,6 +88,7 @@ _HOMES = {
     "select_markers": "api.markers",
     "simulate": "api.simulate",
     "subset_atlas": "atlas.editing",
+    "validate_atlas": "api.validate",
     "write_atlas": "atlas.formats.parquet",
 }
 __all__ = list(_HOMES)

@@ -201,6 +201,33 @@ class BuildOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ValidateOptions(Options):
+    """How an atlas is tried on its own donors."""
+
+    model: tuple[str, ...] = option(
+        (), "Model to try; may be repeated, to compare several. [default: that of fit]", "NAME"
+    )
+    background: tuple[str, ...] = option(
+        (), "Cell types that make up most of your samples, such as blood's. [default: any]", "A,B"
+    )
+    depth: float | None = option(
+        None,
+        "Calls for each CpG in the mixtures. [default: the median donor's, or up to 30]",
+        "X",
+        least=0.01,
+        most=1e6,
+    )
+    mixtures: int | None = option(
+        None,
+        "Mixtures to draw. [default: 90 to 900, and more for fewer markers]",
+        "N",
+        least=10,
+        most=100_000,
+    )
+    seed: int = option(0, "Seed.", "N", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class MarkerOptions(Options):
     """How markers are chosen."""
 

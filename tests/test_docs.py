@@ -54,6 +54,14 @@ def test_from_controls_to_a_patients_answer(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_validating_an_atlas(tmp_path):
+    shell("".join(blocks("docs/validation.md", "sh")), tmp_path)
+    assert [float(row["detection_limit"]) < 0.1 for row in table(tmp_path / "validation/cell_types.tsv")] == [
+        True
+    ] * 5
+
+
+@pytest.mark.slow
 def test_the_snakemake_example(cohort, tmp_path, need_program):
     need_program("snakemake")
     shell(

@@ -23,10 +23,6 @@ def export_atlas(
 
     inputs: the files that it was read from, which must not be replaced.
     """
-    if atlas.coordinates != POSITIONS:
-        raise InputError(
-            "The published tables cannot say that CpGs are indices. Run `streamfie atlas convert --to positions` first."
-        )
     contents = export.tables_of(atlas)
     outputs = ListedOutputs(files.absolute(out), inputs, "tables")
     # Importing the folder would take any table of these names for a part of this atlas.
@@ -64,7 +60,9 @@ def _import_tables(paths: list[str], thetas: files.PathLike | None, regions: fil
                 raise InputError(
                     f"{path} holds {part.name}, and so does an earlier table. Give one table of each kind."
                 )
-    atlas = replace(atlases[0], provenance={"imported": redacted(paths)}, **parts)
+    is_by_index = export.COUNTS_BY_INDEX in (files.split(path)[1] for path in paths)
+    coordinates = CPG_INDICES if is_by_index else atlases[0].coordinates
+    atlas = replace(atlases[0], coordinates=coordinates, provenance={"imported": redacted(paths)}, **parts)
     if regions:
         atlas = replace(atlas, markers=read_regions(regions))
     elif by_marker := atlas.classes or atlas.epistates:
@@ -102,7 +100,7 @@ def _with_theta_sites(atlas: Atlas) -> Atlas:
     """Thetas have no positions of their own; per-CpG counts over the same CpGs do."""
     if not atlas.counts or atlas.counts.is_summed or not atlas.epistates or atlas.epistates.sites is not None:
         return atlas
-    counts, n_cpgs = atlas.counts.within(atlas.epistates.markers)
+    counts, n_cpgs = atlas.counts.within(atlas.epistates.markers.measured_in(atlas.coordinates))
     if (n_cpgs != atlas.epistates.n_cpgs).any():
         return atlas
     return replace(atlas, epistates=replace(atlas.epistates, sites=counts.loci.start))

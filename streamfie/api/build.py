@@ -2,21 +2,20 @@
 
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from streamfie.atlas import Atlas
 from streamfie.atlas.formats.parquet import require_room, write_atlas
 from streamfie.atlas.loading import read_regions
-from streamfie.core.fragments import READS
 from streamfie.core.regions import Regions
 from streamfie.engine import cluster
-from streamfie.engine.donor_errors import measure_donors
-from streamfie.engine.donor_samples import DonorSamples, over_donors, stored_donors
+from streamfie.engine.donor_atlas import compare_donors, flags_of_suspects, pool_donors
+from streamfie.engine.donor_errors import DonorErrors
+from streamfie.engine.donor_samples import DonorSamples, read_donors, stored_donors
 from streamfie.engine.reading import checked
 from streamfie.errors import redacted
 from streamfie.io import files
-from streamfie.models.tally import atlas_of, summarise, with_published_parts
+from streamfie.io.progress import log
 from streamfie.options import BuildOptions, Compute, ReadOptions
 from streamfie.readers.sheet import Sheet, SheetLike
 from streamfie.version import __version__
@@ -37,20 +36,41 @@ def build_atlas(
 ) -> Atlas:
     """Build an atlas from a sheet with the columns sample, path and cell_type, and save it as `out`.
 
-    References that cannot be read are left out, and listed in the provenance under `failed`.
+    References that cannot be read are left out, and listed in the provenance under `failed`. Those that look
+    like another cell type are used, and listed under `suspects`.
     """
     sheet = Sheet.of(samples)
     require_room(out, (sheet.path, regions))
     markers = read_regions(regions)
     out = files.absolute(out)
-    options = options or BuildOptions()
     reading = checked(reading or ReadOptions(), markers)
     with (
         cluster.connect(compute or Compute(), client) as workers,
-        stored_donors(sheet, markers, reading, workers, store, out) as donors,
+        stored_donors(read_donors(sheet), markers, reading, workers, store, out) as donors,
     ):
-        atlas = atlas_from(donors, markers, options, workers)
-    provenance = {
+        atlas = atlas_from(donors, markers, options or BuildOptions(), reading, workers)
+    write_atlas(atlas, out)
+    return atlas
+
+
+def atlas_from(
+    donors: DonorSamples,
+    markers: Regions,
+    options: BuildOptions,
+    reading: ReadOptions,
+    workers: cluster.Workers,
+) -> Atlas:
+    suspects = flags_of_suspects(donors, compare_donors(donors, markers, workers))
+    for name, flag in suspects.items():
+        log.warning("The donor %s %s. It is in the atlas: check its label, or take it out.", name, flag)
+    atlas = pool_donors(donors, markers, workers, options)
+    errors = DonorErrors.measure(donors, markers, workers)
+    provenance = provenance_of(donors, options, reading) | {"suspects": suspects}
+    return replace(atlas, donors=errors.leaks() if errors else None, provenance=provenance)
+
+
+def provenance_of(donors: DonorSamples, options: BuildOptions, reading: ReadOptions) -> dict[str, Any]:
+    return {
         "version": __version__,
         "built": datetime.now(UTC).isoformat(timespec="seconds"),
         "options": asdict(options) | redacted(asdict(reading)),
@@ -61,16 +81,3 @@ def build_atlas(
         ],
         "failed": donors.failed,
     }
-    atlas = replace(atlas, provenance=provenance)
-    write_atlas(atlas, out)
-    return atlas
-
-
-def atlas_from(
-    donors: DonorSamples, markers: Regions, options: BuildOptions, workers: cluster.Workers
-) -> Atlas:
-    summary = over_donors(partial(summarise, options=options), donors, markers, workers)
-    atlas = atlas_of(summary, tuple(donors.by_type), markers, donors.coordinates)
-    atlas = replace(atlas, donors=measure_donors(donors, markers, workers))
-    has_reads = all(any(stored.receipt.kind == READS for stored in own) for own in donors.by_type.values())
-    return with_published_parts(atlas, summary, options) if has_reads else atlas

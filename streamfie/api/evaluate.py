@@ -6,7 +6,7 @@ from streamfie.errors import InputError, some
 from streamfie.io import files
 from streamfie.io.progress import log
 from streamfie.readers.truth import ANY_SAMPLE, read_truth
-from streamfie.results.scores import Scores
+from streamfie.results.scores import Outcomes, Scores
 from streamfie.results.tables import Results, loaded
 
 
@@ -26,8 +26,7 @@ def evaluate(results: files.PathLike | Results, truth: files.PathLike) -> Scores
             "The results lack %s, so they score as estimates of 0. Check the spelling.", some(unfitted)
         )
     names = list(dict.fromkeys([*found.run.cell_types, *true_types]))
-    estimates = np.array([[*e.proportion, *[0] * (len(names) - len(e.proportion))] for e in scored.values()])
     shares = np.array(
         [[(known.get(sample) or known[ANY_SAMPLE]).get(name, 0) for name in names] for sample in scored]
     )
-    return Scores.of(list(scored), names, estimates, shares)
+    return Scores.of(list(scored), names, Outcomes.of(list(scored.values()), shares))

@@ -35,7 +35,7 @@ from streamfie.store import Entry, Store
 from streamfie.version import __version__
 
 # Raise this when a release changes any fitted number: every sample is then fitted again.
-REVISION = 2
+REVISION = 3
 
 
 @dataclass(frozen=True)

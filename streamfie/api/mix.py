@@ -3,11 +3,13 @@
 import numpy as np
 
 from streamfie.atlas.loading import read_regions
+from streamfie.core.regions import CPG_INDICES, POSITIONS
 from streamfie.engine.reading import checked
 from streamfie.errors import InputError, UsageError, unknown_name
 from streamfie.io import files, owners
 from streamfie.options import MixOptions, ReadOptions
 from streamfie.readers.cohort import read_sheet
+from streamfie.readers.sample import are_by_index
 from streamfie.readers.sheet import Sheet, SheetLike
 from streamfie.readers.truth import read_truth
 from streamfie.simulation.epireads import CohortFolder
@@ -40,11 +42,12 @@ def mix(
     given = read_truth(files.absolute(proportions)) if proportions else {}
     given = {name or "mixture": shares for name, shares in given.items()}
     mixtures = list(given) or [f"mixture{number + 1}" for number in range(options.mixtures)]
-    target = CohortFolder.claim(out, mixtures, (), inputs)
+    coordinates = CPG_INDICES if are_by_index(cohort, markers, reading) else POSITIONS
+    target = CohortFolder.claim(out, mixtures, (), inputs, coordinates)
     pools = (
         labelled_pools(files.absolute(labelled), markers, reading)
         if labelled
-        else pure_pools(cohort, markers, reading)
+        else pure_pools(cohort, markers, reading, coordinates)
     )
     names = list(pools.fragments)
     if len(names) < 2:

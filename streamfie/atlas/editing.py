@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie.atlas import Atlas
+from streamfie.atlas import Atlas, States
 from streamfie.atlas.parts.base import Pooling
 from streamfie.errors import InputError, UsageError, unknown_name
 
@@ -80,11 +80,13 @@ def add_cell_types(atlas: Atlas, other: Atlas) -> Atlas:
         raise InputError(
             "The second atlas has no new cell type, or has other coordinates. Rename or convert it."
         )
+    if atlas.classes and other.states and not (atlas.counts or atlas.states):
+        atlas = replace(atlas, states=States.blank(atlas.markers, len(atlas.cell_types)))
     extended = atlas.with_each_part(lambda part: part.extended(other.find(type(part)), columns))
     if not extended.methylation:
         raise InputError("The two atlases have neither counts nor U fractions in common. Build them alike.")
-    if not extended.counts:  # only the models of counts use these
-        extended = replace(extended, states=None, donors=None)
+    if not extended.counts:  # the leaks are those of the models of counts
+        extended = replace(extended, donors=None)
     return replace(
         extended,
         cell_types=(*atlas.cell_types, *(other.cell_types[column] for column in columns)),

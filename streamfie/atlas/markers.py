@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from streamfie.atlas.rates import ratio, typical_of
-from streamfie.core.ragged import offsets_of, pack
+from streamfie.core.ragged import offsets_of, pack, row_sums, spans
 from streamfie.core.regions import Regions
 from streamfie.options import MarkerOptions
 
@@ -18,32 +19,32 @@ TOO_MANY_MISSING = 2
 # Without --min-depth: CelFiE's rule for the median type at a TIM, and enough for a block's mean in every type.
 LEAST_TIM_DEPTH = 15
 LEAST_BLOCK_DEPTH = 5
+_BY_CPG: tuple[str, ...] = ("sites", "methylated", "depth", "is_allowed")
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Counts (CpGs, cell types) along one contig, in order."""
+    """Counts (CpGs, donors) along one contig, in order."""
 
     contig: str
     sites: np.ndarray
     methylated: np.ndarray
     depth: np.ndarray
     is_allowed: np.ndarray  # may be, or be in, a marker
+    types: np.ndarray  # each donor's cell type, in order. A matrix has one donor of each
 
     def __getitem__(self, rows: slice) -> "Stretch":
-        return Stretch(
-            self.contig, self.sites[rows], self.methylated[rows], self.depth[rows], self.is_allowed[rows]
-        )
+        return replace(self, **{name: getattr(self, name)[rows] for name in _BY_CPG})
 
     def only_within(self, allowed: Regions) -> "Stretch":
         keys = pack(allowed.contig_ids([self.contig]), self.sites)
         return replace(self, is_allowed=allowed.covers(keys))
 
     def __add__(self, other: "Stretch") -> "Stretch":
-        names = ("sites", "methylated", "depth", "is_allowed")
-        return Stretch(
-            self.contig, *(np.concatenate([getattr(self, name), getattr(other, name)]) for name in names)
-        )
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _BY_CPG
+        }
+        return replace(self, **joined)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Marker:
     score: float
     methylated: np.ndarray  # summed over the marker, by cell type
     depth: np.ndarray
+    cpg_indices: tuple[int, ...] = ()  # its first and the one after its last, if the donors have no positions
 
 
 @dataclass(frozen=True)
@@ -93,23 +95,54 @@ def _with_margins(stretches: Iterable[Stretch], margin: int) -> Iterator[tuple[S
         yield held, slice(first, len(held.sites))
 
 
-def _by_target(values: np.ndarray, groups: Groups) -> np.ndarray:
-    if len(groups) == values.shape[1]:
+def _pooled(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The sums of the columns that have each label, from 0 on."""
+    if np.array_equal(labels, np.arange(len(labels))):
         return values
-    return np.column_stack([values[:, columns].sum(axis=1) for columns in groups])
+    return values @ np.eye(labels.max() + 1)[labels]
+
+
+def _targets_of(groups: Groups) -> np.ndarray:
+    """By cell type."""
+    targets = np.empty(sum(map(len, groups)), np.int64)
+    for target, columns in enumerate(groups):
+        targets[columns] = target
+    return targets
+
+
+def _range_without_one(
+    methylated: np.ndarray, depth: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest rate that each label's donors give together, as any one is left out.
+
+    A marker is scored by the worse of these, so that no single donor can carry it.
+    """
+    totals = [_pooled(values, labels) for values in (methylated, depth)]
+    lowest = ratio(*totals)
+    highest = lowest.copy()
+    for donor in np.flatnonzero(np.bincount(labels)[labels] > 1).tolist():
+        own = labels[donor]
+        rest = ratio(totals[0][:, own] - methylated[:, donor], totals[1][:, own] - depth[:, donor])
+        lowest[:, own] = np.fmin(lowest[:, own], rest)
+        highest[:, own] = np.fmax(highest[:, own], rest)
+    return lowest, highest
 
 
 def _tims(stretch: Stretch, rows: slice, groups: Groups, options: MarkerOptions) -> Candidates:
     """CelFiE's tissue-informative markers: the CpGs at which a target is furthest from the median."""
     own = stretch[rows]
-    methylated = _by_target(own.methylated, groups)
-    depth = _by_target(own.depth, groups)
+    labels = _targets_of(groups)[own.types]
+    methylated = _pooled(own.methylated, labels)
+    depth = _pooled(own.depth, labels)
     n_known = np.count_nonzero(depth, axis=1)
     is_deep = typical_of(depth) >= (LEAST_TIM_DEPTH if options.min_depth is None else options.min_depth)
     is_known = (len(groups) - n_known < TOO_MANY_MISSING) & (n_known > 1)
     usable = np.flatnonzero(own.is_allowed & is_deep & is_known)
     rates = ratio(methylated[usable], depth[usable])
-    differences = typical_of(rates)[:, None] - rates
+    typical = typical_of(rates)[:, None]
+    differences = typical - np.clip(
+        typical, *_range_without_one(own.methylated[usable], own.depth[usable], labels)
+    )
     # Two types are equally far from their median, so each CpG goes to the less methylated.
     scores = np.nan_to_num(2 * differences if len(groups) == 2 else abs(differences), nan=-1).T
     if len(usable) > options.top:
@@ -127,11 +160,10 @@ class _Windows:
     """Counts over any run of a stretch's CpGs, from `first` to before `stop`."""
 
     def __init__(self, stretch: Stretch, groups: Groups) -> None:
-        self.methylated_before = np.pad(np.cumsum(stretch.methylated, axis=0), ((1, 0), (0, 0)))
-        self.depth_before = np.pad(np.cumsum(stretch.depth, axis=0), ((1, 0), (0, 0)))
-        self.target_of = np.empty(stretch.depth.shape[1], np.int64)
-        for target, columns in enumerate(groups):
-            self.target_of[columns] = target
+        self.stretch = stretch
+        self.methylated_before = _sums_before(_pooled(stretch.methylated, stretch.types))
+        self.depth_before = _sums_before(_pooled(stretch.depth, stretch.types))
+        self.target_of = _targets_of(groups)
 
     def depth(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         return self.depth_before[stop] - self.depth_before[first]
@@ -140,10 +172,22 @@ class _Windows:
         """The least methylated target, and how far all others lie above all of it. NaN if any is unknown."""
         rates = ratio(self.methylated_before[stop] - self.methylated_before[first], self.depth(first, stop))
         targets = self.target_of[rates.argmin(axis=1)]
+        return targets, self._gaps(targets, rates, rates)
+
+    def gaps_without_one(self, first: np.ndarray, stop: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The same at its least, as any one donor of each type is left out."""
+        cpgs = spans(first, stop - first)
+        methylated = row_sums(self.stretch.methylated[cpgs], stop - first)
+        depth = row_sums(self.stretch.depth[cpgs], stop - first)
+        return self._gaps(targets, *_range_without_one(methylated, depth, self.stretch.types))
+
+    def _gaps(self, targets: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
         is_own = self.target_of == targets[:, None]
-        lowest_other = np.where(is_own, np.inf, rates).min(axis=1)
-        highest_own = np.where(is_own, rates, -np.inf).max(axis=1)
-        return targets, lowest_other - highest_own
+        return np.where(is_own, np.inf, lowest).min(axis=1) - np.where(is_own, highest, -np.inf).max(axis=1)
+
+
+def _sums_before(values: np.ndarray) -> np.ndarray:
+    return np.pad(np.cumsum(values, axis=0), ((1, 0), (0, 0)))
 
 
 def _seeds(stretch: Stretch, windows: _Windows, options: MarkerOptions) -> tuple[np.ndarray, np.ndarray]:
@@ -180,7 +224,7 @@ def _blocks(stretch: Stretch, rows: slice, groups: Groups, options: MarkerOption
     for _ in range(size):  # a seed may overhang the block: shed end CpGs that do not tell the target apart
         first += is_useless(first) & (stop - first > size)
         stop -= is_useless(stop - 1) & (stop - first > size)
-    _, scores = windows.gaps(first, stop)
+    scores = windows.gaps_without_one(first, stop, targets)
     good = scores >= options.min_gap
     starts = sites[first[good]]
     return Candidates(targets[good], scores[good], starts, starts, sites[stop[good] - 1] + 2)
@@ -198,8 +242,8 @@ def _marker(stretch: Stretch, found: Candidates, row: int) -> Marker:
         site=int(found.sites[row]),
         target=int(found.targets[row]),
         score=float(found.scores[row]),
-        methylated=stretch.methylated[first:stop].sum(axis=0),
-        depth=stretch.depth[first:stop].sum(axis=0),
+        methylated=np.bincount(stretch.types, stretch.methylated[first:stop].sum(axis=0)),
+        depth=np.bincount(stretch.types, stretch.depth[first:stop].sum(axis=0)),
     )
 
 

@@ -52,3 +52,24 @@ def overview(atlas: Atlas) -> Overview:
     ]
     per_type = list(zip(names, own_markers.tolist(), without_value.tolist(), strict=True))
     return Overview(rates, targets, per_type, sorted(pairs, key=lambda pair: pair[2]))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How one cell type stands among the others."""
+
+    own_markers: int  # at which it differs clearly from every other type
+    nearest: list[tuple[str, int]]  # each other type, with the markers that tell them apart; nearest first
+
+
+def standing_of(atlas: Atlas, name: str) -> Standing:
+    rates = atlas.methylation[0].marker_rates(atlas.markers, atlas.coordinates)
+    column = atlas.cell_types.index(name)
+    rates = pooled_where_missing(rates[~np.isnan(rates[:, column])])
+    distances = abs(np.delete(rates, column, axis=1) - rates[:, [column]])
+    others = [other for other in atlas.cell_types if other != name]
+    is_apart = distances >= CLEAR_DIFFERENCE
+    nearest = [
+        (others[other], int(is_apart[:, other].sum())) for other in (distances**2).sum(axis=0).argsort()
+    ]
+    return Standing(int(is_apart.all(axis=1).sum()), nearest)

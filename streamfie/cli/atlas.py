@@ -8,8 +8,9 @@ import click
 import streamfie
 from streamfie.cli import show
 from streamfie.cli.flags import exit_status, path, with_options
+from streamfie.errors import UsageError
 from streamfie.io.progress import log
-from streamfie.options import BuildOptions, Compute, MarkerOptions, ReadOptions
+from streamfie.options import BuildOptions, Compute, MarkerOptions, ReadOptions, ValidateOptions
 
 if TYPE_CHECKING:
     from streamfie.atlas import Atlas
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
 source = click.argument("source", metavar="ATLAS")
 thetas = path("--thetas", "Thetas, if the atlas is an Epistate lambdas table.", "FILE", required=False)
 out = path("--out", "The atlas to write, a Parquet file.")
+references = path("--samples", "Sheet with the columns sample, path and cell_type.", "SHEET")
+regions = path("--regions", "BED file, marker table or atlas.", "FILE")
+store = path(
+    "--store",
+    "Keep the references in this store, so that a later run reads only what changed.",
+    required=False,
+)
 
 
 @click.group()
@@ -45,20 +53,29 @@ def _save(make: Callable[[], "Atlas"], out: str, *inputs: str | None) -> None:
 
 
 @atlas.command()
-@path("--samples", "Sheet with the columns sample, path and cell_type.", "SHEET")
-@path("--regions", "BED file, marker table or atlas.", "FILE")
+@references
+@regions
 @out
-@path(
-    "--store",
-    "Keep the references in this store, so that a later build reads only what changed.",
-    required=False,
-)
+@store
 @with_options(options=BuildOptions, reading=ReadOptions, compute=Compute)
 def build(**given: Any) -> int:
     """Build an atlas for every model from reference samples."""
     made = streamfie.build_atlas(**given)
     _say_what_it_serves(made)
     return exit_status(1, len(made.provenance["failed"]))
+
+
+@atlas.command()
+@references
+@regions
+@path("--out", "Folder for the tables and the figure.", "DIR")
+@store
+@with_options(options=ValidateOptions, reading=ReadOptions, compute=Compute)
+def validate(**given: Any) -> int:
+    """Measure each cell type's error and detection limit, by leaving donors out."""
+    found = streamfie.validate_atlas(**given)
+    show.validated(found, given["out"])
+    return exit_status(1, int(found.donors["flags"].str.starts_with("not read").sum()))
 
 
 @atlas.command()
@@ -129,12 +146,28 @@ def merge(source: str, thetas: str | None, out: str, group: tuple[str, ...]) -> 
 
 @atlas.command()
 @source
-@click.argument("other")
+@click.argument("other", required=False)
+@path("--samples", "Or a sheet of the new donors: sample, path and cell_type.", "SHEET", required=False)
+@thetas
 @out
-@with_options()
-def add(source: str, other: str, out: str) -> None:
-    """Add the cell types of the atlas OTHER that ATLAS lacks."""
-    _save(lambda: streamfie.add_cell_types(*map(streamfie.read_atlas, (source, other))), out, source, other)
+@store
+@with_options(reading=ReadOptions, compute=Compute)
+def add(source: str, other: str | None, **given: Any) -> int:
+    """Add cell types to ATLAS: those of the atlas OTHER that it lacks, or those of some samples."""
+    if (other is None) == (given["samples"] is None):
+        raise UsageError("Give the new cell types as either a second atlas or --samples.")
+    if other:
+        inputs = (source, given["thetas"])
+        _save(
+            lambda: streamfie.add_cell_types(streamfie.read_atlas(*inputs), streamfie.read_atlas(other)),
+            given["out"],
+            other,
+            *inputs,
+        )
+        return 0
+    made = streamfie.add_to_atlas(atlas=source, **given)
+    _say_what_it_serves(made)
+    return exit_status(1, len(made.provenance["failed"]))
 
 
 @atlas.command("import")

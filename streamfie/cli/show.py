@@ -12,6 +12,7 @@ from streamfie.io.progress import log
 if TYPE_CHECKING:
     from streamfie.engine.reading import Ingested
     from streamfie.results.tables import Results
+    from streamfie.results.validation import Validation
 
 SHOWN = 5
 
@@ -73,3 +74,24 @@ def fitted(results: "Results", out: str) -> None:
         len(results.failed),
         out,
     )
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.3g}%"
+
+
+def validated(found: "Validation", out: str) -> None:
+    scores = found.models.select("cell_type", "model", "rmse", "coverage", "detection_limit", "note")
+    rows = [(name, model, *map(_percent, shares), note) for name, model, *shares, note in scores.rows()]
+    table(["cell type", "model", "rmse", "coverage", "detection limit", ""], rows)
+    for name, cell_type, flag in found.donors.select("sample", "cell_type", "flags").rows():
+        if flag:
+            log.warning("The %s donor %s: %s", cell_type, name, flag)
+    for first, second, exchanged, _ in found.pairs.rows():
+        log.warning(
+            "%s and %s are hard to separate: %.0f%% of the one goes to the other. Report their sum, with --group.",
+            first,
+            second,
+            100 * exchanged,
+        )
+    log.info("The tables, and a figure of the limit against depth and markers, are in %s", out)

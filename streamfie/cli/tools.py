@@ -64,7 +64,9 @@ def evaluate(results: str, truth: str) -> None:
 
     scores = streamfie.evaluate(results, truth)
     click.echo(to_tsv(["sample", "rmse", "worst_rmse", "correlation"], scores.samples).decode())
-    click.echo(to_tsv(["cell_type", "mean_truth", "bias", "rmse"], scores.cell_types).decode(), nl=False)
+    header = ["cell_type", "mean_truth", "bias", "rmse", "coverage", "false_detections"]
+    rows = ((*errors, *rates[1:]) for errors, rates in zip(scores.cell_types, scores.intervals, strict=True))
+    click.echo(to_tsv(header, rows).decode(), nl=False)
 
 
 @click.command()

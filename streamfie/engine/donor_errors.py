@@ -1,21 +1,21 @@
 """How far a new donor is misread: fit the atlas's own donors, each under an atlas that lacks it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamfie import models
-from streamfie.atlas import Atlas, Donors
+from streamfie.atlas import Atlas, Counts, Donors
 from streamfie.core.fragments import READS
 from streamfie.core.regions import Regions
 from streamfie.engine.cluster import Workers
-from streamfie.engine.donor_samples import DonorSamples, over_donors
+from streamfie.engine.donor_atlas import pool_donors
+from streamfie.engine.donor_samples import DonorSamples
 from streamfie.engine.estimate import estimate_each
 from streamfie.engine.fitting import Fitting
 from streamfie.engine.outcome import Estimate
 from streamfie.io.progress import track
-from streamfie.models.tally import atlas_of, tally
 from streamfie.options import FitOptions
 from streamfie.store import Stored
 
@@ -32,24 +32,46 @@ class _Fold:
     left_out: list[Stored]
 
 
-def measure_donors(donors: DonorSamples, markers: Regions, workers: Workers) -> Donors | None:
-    """None if no cell type has two donors."""
-    folds = list(_folds(donors, markers, workers))
-    if not folds:
-        return None
-    type_of = {
-        stored.receipt.sample: column for column, own in enumerate(donors.by_type.values()) for stored in own
-    }
-    return Donors(
-        reads=_measure(folds, True, type_of, markers, workers),
-        counts=_measure(folds, False, type_of, markers, workers),
-    )
+@dataclass(frozen=True)
+class _Fits:
+    """Of the left-out donors, under the default model for one kind of sample."""
+
+    estimates: list[Estimate]
+    confusability: np.ndarray
 
 
-def _measure(
-    folds: list[_Fold], as_reads: bool, type_of: dict[str, int], markers: Regions, workers: Workers
-) -> np.ndarray:
-    """The leaks under the default model for reads, or for counts."""
+@dataclass(frozen=True)
+class DonorErrors:
+    reads: _Fits
+    counts: _Fits
+    type_of: dict[str, int]
+
+    @staticmethod
+    def measure(donors: DonorSamples, markers: Regions, workers: Workers) -> "DonorErrors | None":
+        """None if no cell type has two donors."""
+        folds = list(_folds(donors, markers, workers))
+        if not folds:
+            return None
+        names = (stored.receipt.sample for stored in donors.each)
+        return DonorErrors(
+            reads=_fit(folds, True, markers, workers),
+            counts=_fit(folds, False, markers, workers),
+            type_of=dict(zip(names, donors.types.tolist(), strict=True)),
+        )
+
+    def leaks(self, without: Collection[str] = ()) -> Donors:
+        """As the donors show them, less those that are named."""
+
+        def of(fits: _Fits) -> np.ndarray:
+            kept = [own for own in fits.estimates if own.sample not in without]
+            if not kept:
+                return np.full(fits.confusability.shape, np.nan)
+            return _leaks(kept, [self.type_of[own.sample] for own in kept], fits.confusability)
+
+        return Donors(reads=of(self.reads), counts=of(self.counts))
+
+
+def _fit(folds: list[_Fold], as_reads: bool, markers: Regions, workers: Workers) -> _Fits:
     estimates: list[Estimate] = []
     confusabilities = []
     for fold in folds:
@@ -61,9 +83,8 @@ def _measure(
             estimates += track(estimate_each(samples, fitting, workers), len(samples), "Leaving donors out")
             confusabilities.append(fitting.expected.confusability)
     fitted = sorted((own for own in estimates if own.converged), key=lambda own: own.sample)
-    if not fitted:
-        return np.full((len(folds[0].atlas.cell_types),) * 2, np.nan)
-    return _leaks(fitted, [type_of[own.sample] for own in fitted], np.mean(confusabilities, axis=0))
+    n_types = len(folds[0].atlas.cell_types)
+    return _Fits(fitted, np.mean(confusabilities or [np.zeros((n_types, n_types))], axis=0))
 
 
 def _folds(donors: DonorSamples, markers: Regions, workers: Workers) -> Iterator[_Fold]:
@@ -73,14 +94,8 @@ def _folds(donors: DonorSamples, markers: Regions, workers: Workers) -> Iterator
         left_out = [stored for own in donors.by_type.values() if len(own) > 1 for stored in own[fold::FOLDS]]
         if not left_out:
             return
-        names = {stored.receipt.sample for stored in left_out}
-        kept = {
-            name: [stored for stored in own if stored.receipt.sample not in names]
-            for name, own in donors.by_type.items()
-        }
-        tallied = over_donors(tally, replace(donors, by_type=kept), used, workers)
-        if len(tallied.sites):
-            atlas = atlas_of(tallied, tuple(kept), used, donors.coordinates)
+        atlas = pool_donors(donors.without(left_out), used, workers)
+        if atlas.part(Counts).depth.any():
             yield _Fold(atlas, [_before(stored, n_used) for stored in left_out])
 
 

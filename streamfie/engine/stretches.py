@@ -10,7 +10,7 @@ from streamfie.atlas.formats import pairs
 from streamfie.atlas.markers import Stretch
 from streamfie.core.fragments import METHYLATED, MISSING, Fragments
 from streamfie.core.ragged import pack, run_edges, spans
-from streamfie.core.regions import POSITIONS, Regions
+from streamfie.core.regions import Regions
 from streamfie.engine.donor_samples import DonorSamples
 from streamfie.errors import UsageError
 from streamfie.io import files, tables
@@ -19,6 +19,7 @@ from streamfie.options import ReadOptions
 from streamfie.readers.fasta import open_fasta
 
 PIECE_BASES = 1 << 22
+BLOCK_STEP = 2  # as a CpG's own width
 
 
 def from_matrix(path: str) -> tuple[list[str], Iterator[Stretch]]:
@@ -33,6 +34,7 @@ def from_matrix(path: str) -> tuple[list[str], Iterator[Stretch]]:
 
 def _matrix_stretches(layout: Layout, columns: pairs.Pairs) -> Iterator[Stretch]:
     last_sites: dict[str, int] = {}  # by contig, in the order met
+    types = np.arange(len(columns))
     for table in tables.chunks(layout):
         names, codes = table.categories(0)
         sites = table.integers(1)
@@ -46,7 +48,7 @@ def _matrix_stretches(layout: Layout, columns: pairs.Pairs) -> Iterator[Stretch]
                 row = first + int(is_sorted.argmin())
                 raise table.error(row, "the rows are not in order. Sort them by contig and start.")
             last_sites[name] = sites[stop - 1]
-            yield Stretch(name, sites[own], methylated[own], depth[own], np.ones(stop - first, bool))
+            yield Stretch(name, sites[own], methylated[own], depth[own], np.ones(stop - first, bool), types)
 
 
 def whole_genome(reading: ReadOptions) -> Regions:
@@ -82,23 +84,44 @@ def in_pieces(regions: Regions) -> Regions:
 
 def from_donors(donors: DonorSamples, pieces: Regions) -> Iterator[Stretch]:
     """pieces: the regions that they were read over."""
-    assert donors.coordinates == POSITIONS
+    for contig, by_donor in _batches(donors, pieces):
+        yield _stretch(contig, by_donor, [rows.sites for rows in by_donor], donors.types)
+
+
+def from_whole_blocks(donors: DonorSamples, blocks: Regions, least_cpgs: int) -> Iterator[Stretch]:
+    """For donors whose CpGs have no positions. Each block is one site, at BLOCK_STEP times its number.
+
+    Its counts are those of its mean CpG.
+    """
+    for contig, by_donor in _batches(donors, blocks):
+        sites = [rows.per_call(BLOCK_STEP * rows.groups) for rows in by_donor]
+        whole = _stretch(contig, by_donor, sites, donors.types)
+        n_cpgs = (blocks.end_cpg - blocks.start_cpg)[whole.sites // BLOCK_STEP, None]
+        yield replace(
+            whole,
+            methylated=whole.methylated / n_cpgs,
+            depth=whole.depth / n_cpgs,
+            is_allowed=n_cpgs[:, 0] >= least_cpgs,
+        )
+
+
+def _batches(donors: DonorSamples, pieces: Regions) -> Iterator[tuple[str, list[Fragments]]]:
     batches = pack(pieces.contig, (np.cumsum(pieces.end - pieces.start) - 1) // PIECE_BASES)
     for first, stop in run_edges(batches):
-        by_type = [
-            Fragments.concat([stored.between(first, stop) for stored in own])
-            for own in donors.by_type.values()
-        ]
-        by_type = [rows.keep_calls(rows.calls != MISSING) for rows in by_type]
-        sites = np.unique(np.concatenate([rows.sites for rows in by_type])).astype(np.int64)
-        if not len(sites):
-            continue
-        methylated, depth = np.zeros((2, len(sites), len(by_type)))
-        for column, rows in enumerate(by_type):
-            places = np.searchsorted(sites, rows.sites)
-            counts = rows.per_call(rows.counts)
-            methylated[:, column] = np.bincount(places, counts * (rows.calls == METHYLATED), len(sites))
-            depth[:, column] = np.bincount(places, counts, len(sites))
-        yield Stretch(
-            pieces.contigs[pieces.contig[first]], sites, methylated, depth, np.ones(len(sites), bool)
-        )
+        by_donor = [stored.between(first, stop) for stored in donors.each]
+        by_donor = [rows.keep_calls(rows.calls != MISSING) for rows in by_donor]
+        if any(len(rows.sites) for rows in by_donor):
+            yield pieces.contigs[pieces.contig[first]], by_donor
+
+
+def _stretch(
+    contig: str, by_donor: list[Fragments], own_sites: list[np.ndarray], types: np.ndarray
+) -> Stretch:
+    sites = np.unique(np.concatenate(own_sites)).astype(np.int64)
+    methylated, depth = np.zeros((2, len(sites), len(by_donor)))
+    for column, rows in enumerate(by_donor):
+        places = np.searchsorted(sites, own_sites[column])
+        counts = rows.per_call(rows.counts)
+        methylated[:, column] = np.bincount(places, counts * (rows.calls == METHYLATED), len(sites))
+        depth[:, column] = np.bincount(places, counts, len(sites))
+    return Stretch(contig, sites, methylated, depth, np.ones(len(sites), bool), types)

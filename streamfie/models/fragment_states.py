@@ -102,7 +102,7 @@ class FragmentStates(StateModel):
 
 
 class UxmStates(StateModel):
-    """Weights from a table of U fractions."""
+    """Weights from a table of U fractions, refined for the cell types whose reads streamfie has seen."""
 
     name = "uxm-states"
     method = "is a likelihood for whole fragments, built on the U fractions of UXM"
@@ -122,6 +122,8 @@ class UxmStates(StateModel):
         fractions = np.where(np.isnan(fractions), np.nan_to_num(typical)[:, None], fractions)
         self.class_rule = ClassRule(classes.min_cpgs, classes.is_m_class[rows])
         weights = states.weights_from_fractions(fractions, self.class_rule.is_m_class)
+        if atlas.states:
+            weights = states.refined_in_class(weights, atlas.states.at(regions), self.class_rule.is_m_class)
         self.set_weights(weights, np.zeros(fractions.shape), np.zeros((0, len(self.cell_types))))
         # The table has no CpGs, so one locus takes all of a marker's calls.
         self.loci = Loci(offsets_of(self.used), np.zeros(self.used.sum(), np.int32), is_summed=True)

@@ -85,6 +85,18 @@ def refined(derived: np.ndarray, fragments: np.ndarray) -> np.ndarray:
     return totals / totals.sum(axis=2, keepdims=True)
 
 
+def refined_in_class(derived: np.ndarray, fragments: np.ndarray, is_m_class: np.ndarray) -> np.ndarray:
+    """The same, but the states outside the class keep their derived proportions.
+
+    Those show the reference's library more than its cell type, and would draw in any sample of a like library.
+    """
+    before = _mirrored(derived.copy(), is_m_class)[:, :, :HALF_METHYLATED]
+    weights = _mirrored(refined(derived, fragments), is_m_class)
+    outside = weights[:, :, :HALF_METHYLATED]
+    outside[:] = before * outside.sum(axis=2, keepdims=True) / before.sum(axis=2, keepdims=True)
+    return _mirrored(weights, is_m_class)
+
+
 @dataclass(frozen=True)
 class Merged:
     """Rows that stand for all those of their region with as many calls, and as many unmethylated."""

@@ -8,7 +8,7 @@ import numpy as np
 from streamfie.atlas import Atlas, Classes, Counts, Epistates, States
 from streamfie.atlas.rates import ratio
 from streamfie.core.fragments import Fragments
-from streamfie.core.ragged import LOW_BITS, offsets_of, pack
+from streamfie.core.ragged import LOW_BITS, offsets_of, pack, row_sums
 from streamfie.core.regions import Regions
 from streamfie.kernels import epistates
 from streamfie.kernels.likelihood import add_calls
@@ -22,8 +22,13 @@ from streamfie.readers.pieces import collapse
 
 
 @dataclass(frozen=True)
-class Tally:
-    """What the default models need. Its arrays concatenate across runs of regions."""
+class ByRegion:
+    """Its arrays concatenate across runs of regions."""
+
+
+@dataclass(frozen=True)
+class Tally(ByRegion):
+    """What the default models need."""
 
     n_cpgs: np.ndarray  # (regions,)
     sites: np.ndarray  # (CpGs,)
@@ -109,8 +114,13 @@ def _lambdas(
     return ratio(np.bincount(region, rows.counts * posteriors, len(out)), fragments)
 
 
-def atlas_of(tallied: Tally, cell_types: tuple[str, ...], markers: Regions, coordinates: str) -> Atlas:
+def atlas_of(
+    tallied: Tally, cell_types: tuple[str, ...], markers: Regions, coordinates: str, is_summed: bool
+) -> Atlas:
     """An atlas for the default models."""
+    if is_summed:
+        sums = row_sums(tallied.calls, tallied.n_cpgs)
+        return Atlas(cell_types, markers, Counts(markers, sums[:, 1].copy(), sums.sum(axis=1), is_summed))
     contigs = np.repeat(markers.contig, tallied.n_cpgs)
     loci, places = Regions.of(markers.contigs, contigs, tallied.sites, tallied.sites + 1)
     calls = np.empty((len(loci), *tallied.calls.shape[1:]))

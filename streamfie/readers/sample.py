@@ -1,6 +1,7 @@
 """Read all the files of one sample into pieces, grouped by region."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -75,6 +76,17 @@ def read_sample(
             return _read(sources, formats, coordinates, memory)
         except LookBackTooShort as longer:
             look_back = min(4 * longer.span, WHOLE_CONTIG)
+
+
+def are_by_index(cohort: Sequence[Sample], regions: Regions, options: ReadOptions) -> bool:
+    """Whether some sample's sites will be CpG indices, which these regions have too."""
+    if options.cpgs or options.fasta or not regions.has_cpg_indices:
+        return False
+    for sample in cohort:
+        with contextlib.suppress(InputError):  # reading it will say why
+            if recognise(Head(sample.paths[0]), options.format).counts_cpgs:
+                return True
+    return False
 
 
 def _coordinates(sample: Sample, formats: list[Format], regions: Regions, options: ReadOptions) -> str:

@@ -1,4 +1,4 @@
-"""Write a cohort: indexed merged epireads with their origin in column 11, a sheet and the truth."""
+"""Write a cohort: indexed merged epireads with their origin in column 11, or pat files; a sheet; the truth."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pysam
 
+from streamfie.core.fragments import MISSING, Fragments
+from streamfie.core.ragged import offsets_of
+from streamfie.core.regions import POSITIONS
 from streamfie.io import bgzf, files, tsv
 from streamfie.io.outputs import ListedOutputs
 from streamfie.simulation.world import Reads
@@ -53,12 +56,29 @@ def _lines(
         yield memoryview(lines.buffers()[2])[: np.frombuffer(lines.buffers()[1], np.int32)[len(rows)]]
 
 
-def reads_name(sample: str) -> str:
-    return f"{sample if re.fullmatch(r'[a-z0-9_]+', sample) else key_of(sample)}.epiread.gz"
+def write_pat(path: str, rows: Fragments, contigs: Sequence[str]) -> None:
+    """For fragments whose sites are CpG indices."""
+    starts = rows.sites[rows.offsets[:-1]]
+    offsets = offsets_of(rows.sites[rows.offsets[1:] - 1] + 1 - starts)
+    calls = np.full(offsets[-1], MISSING, np.uint8)
+    calls[rows.per_call(offsets[:-1] - starts) + rows.sites] = rows.calls
+    patterns = pa.Array.from_buffers(
+        pa.large_string(), len(rows), [None, *map(pa.py_buffer, (offsets, calls))]
+    )
+    lines = tsv.exact_rows([pa.array(contigs).take(rows.groups), starts, patterns, rows.counts])
+    with files.replacing(path + ".tbi") as index, files.replacing(path) as partial:
+        with open(partial, "wb") as file:
+            bgzf.write(file, [memoryview(lines)])
+        pysam.tabix_index(partial, seq_col=0, start_col=1, end_col=1, index=index, force=True)
 
 
-def reads_path(sample: str) -> str:
-    return f"reads/{reads_name(sample)}"
+def reads_name(sample: str, coordinates: str = POSITIONS) -> str:
+    stem = sample if re.fullmatch(r"[a-z0-9_]+", sample) else key_of(sample)
+    return f"{stem}.epiread.gz" if coordinates == POSITIONS else f"{stem}.pat.gz"
+
+
+def reads_path(sample: str, coordinates: str = POSITIONS) -> str:
+    return f"reads/{reads_name(sample, coordinates)}"
 
 
 @dataclass(frozen=True)
@@ -68,6 +88,7 @@ class CohortFolder:
     tables: ListedOutputs
     reads: ListedOutputs
     reads_names: list[str]
+    coordinates: str
 
     @staticmethod
     def claim(
@@ -75,12 +96,14 @@ class CohortFolder:
         samples: Iterable[str],
         more_tables: Sequence[str],
         inputs: Sequence[files.PathLike | None],
+        coordinates: str = POSITIONS,
     ) -> "CohortFolder":
-        names = [reads_name(sample) + suffix for sample in samples for suffix in ("", ".tbi")]
+        names = [reads_name(sample, coordinates) + suffix for sample in samples for suffix in ("", ".tbi")]
         claimed = CohortFolder(
             ListedOutputs(folder, inputs, "cohort"),
             ListedOutputs(files.join(folder, "reads"), inputs, "reads"),
             names,
+            coordinates,
         )
         claimed.tables.require_free(("samples.tsv", "truth.tsv", *more_tables))
         claimed.reads.require_free(set(names))
@@ -100,7 +123,9 @@ class CohortFolder:
         )
         contents = {
             "truth.tsv": tsv.to_tsv(["sample", "cell_type", "proportion"], shares),
-            "samples.tsv": tsv.to_tsv(["sample", "path"], ((name, reads_path(name)) for name in truth)),
+            "samples.tsv": tsv.to_tsv(
+                ["sample", "path"], ((name, reads_path(name, self.coordinates)) for name in truth)
+            ),
         }
         self.reads.publish({name: files.join(scratch, name) for name in self.reads_names}, keep_others=True)
         self.tables.publish(contents | dict(more), keep_others=True)

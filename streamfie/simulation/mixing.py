@@ -18,7 +18,7 @@ from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import Clipper
 from streamfie.readers.sample import read_sample
 from streamfie.readers.source import Head, ReadNames, Source
-from streamfie.simulation.epireads import reads_name, write_epireads
+from streamfie.simulation.epireads import reads_name, write_epireads, write_pat
 from streamfie.simulation.world import Reads
 
 
@@ -26,8 +26,9 @@ from streamfie.simulation.world import Reads
 class Pools:
     """Each cell type's fragments on the regions, by contig."""
 
-    regions: Regions
+    regions: Regions  # in the units of the sites
     fragments: Mapping[str, Fragments]
+    coordinates: str = POSITIONS
 
     def sizes(self) -> np.ndarray:
         return np.array([rows.counts.sum() for rows in self.fragments.values()])
@@ -74,15 +75,20 @@ def labelled_pools(path: str, regions: Regions, options: ReadOptions) -> Pools:
     return Pools(regions, {name: rows.take(names == name) for name in sorted(set(names.tolist()))})
 
 
-def pure_pools(cohort: list[Sample], regions: Regions, options: ReadOptions) -> Pools:
+def pure_pools(cohort: list[Sample], regions: Regions, options: ReadOptions, coordinates: str) -> Pools:
     """Fragments are clipped to the regions, as an ingest would."""
-    merged = regions.merged()
+    measured = regions.measured_in(coordinates)
+    merged = measured.take(measured.end > measured.start).merged()
+    if coordinates != POSITIONS:
+        merged = replace(merged, start_cpg=merged.start, end_cpg=merged.end)
     pools: dict[str, list[Fragments]] = {}
     for sample in cohort:
         reading = read_sample(sample, merged, options, Compute().memory_bytes)
-        if reading.kind != READS or reading.coordinates != POSITIONS:
+        if reading.kind != READS:
+            raise InputError(f"{sample.name}: mixing needs reads, and it holds counts. Leave it out.")
+        if reading.coordinates != coordinates:
             raise InputError(
-                f"{sample.name}: mixing needs reads with positions. Leave out counts, and give pat files their --cpgs."
+                f"{sample.name} has positions, and the pat files beside it have none. Give their --cpgs."
             )
         rows = Fragments.concat(list(reading.batches))
         rows = rows.take(rows.counts > 0)
@@ -90,7 +96,7 @@ def pure_pools(cohort: list[Sample], regions: Regions, options: ReadOptions) -> 
             rows, groups=merged.contig[rows.groups].astype(np.int32), mates=np.zeros_like(rows.mates)
         )
         pools.setdefault(sample.metadata["cell_type"], []).append(rows)
-    return Pools(regions, {name: Fragments.concat(parts) for name, parts in pools.items()})
+    return Pools(measured, {name: Fragments.concat(parts) for name, parts in pools.items()}, coordinates)
 
 
 def write_mixtures(
@@ -111,8 +117,12 @@ def write_mixtures(
         repeats = repeats + (total > most)
         if not counts.any():
             raise InputError(f"{name} would hold no fragment. Raise --depth.")
-        path = files.join(scratch, reads_name(name))
-        write_epireads(path, [pools.draw(counts, random)], pools.regions.contigs, list(pools.fragments))
+        path = files.join(scratch, reads_name(name, pools.coordinates))
+        reads = pools.draw(counts, random)
+        if pools.coordinates == POSITIONS:
+            write_epireads(path, [reads], pools.regions.contigs, list(pools.fragments))
+        else:
+            write_pat(path, reads.fragments, pools.regions.contigs)
         truth[name] = counts / counts.sum()
     if repeats:
         log.warning("%d mixtures are deeper than their sources, so they repeat fragments", repeats)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from streamfie.core import hashing
 from streamfie.core.fragments import READS, Fragments
+from streamfie.core.ragged import count_runs
 from streamfie.core.regions import POSITIONS, Regions
 from streamfie.store import Entry, Store, Stored, parquet
 from streamfie.store.schema import Receipt, Record
@@ -29,27 +30,36 @@ class MemoryStore(Store):
 
     def entries(self) -> dict[str, Entry]:
         digest = self.markers.digest()
-        return {name: self._held(name, rows, digest) for name, rows in self.samples.items()}
+        return {name: self._entry_of(name, rows, digest) for name, rows in self.samples.items()}
 
-    def _held(self, name: str, rows: Fragments, regions: str) -> Entry:
+    def _entry_of(self, name: str, rows: Fragments, regions: str) -> Entry:
         if not rows.counts.any():
             return Entry(Record(name, failure="it has no calls on the regions."), None)
-        held = list(parquet.cut_row_groups([rows]))
-        receipt = Receipt(
-            sample=name,
-            inputs={"regions": regions},
-            rows=hashing.digest(*rows.arrays),
-            paths=[],
-            options={},
-            formats=[],
-            kind=self.kind,
-            coordinates=POSITIONS,
-            kept=len(rows),
-            dropped={},
-            fragments=float(rows.counts.sum()),
-            regions_covered=len(set(rows.groups[rows.counts > 0].tolist())),
-            absent_contigs={},
-            notes=[],
-            row_groups=[parquet.describe_row_group(group) for group in held],
+        return Entry(
+            Record(name), held(name, rows, self.kind, POSITIONS, regions, hashing.digest(*rows.arrays))
         )
-        return Entry(Record(name), _Held("", receipt, held))
+
+
+def held(
+    name: str, rows: Fragments, kind: str, coordinates: str, regions: str = "", content: str = ""
+) -> Stored:
+    """Collapsed rows as a stored sample. regions, content: their fingerprints, where a fit is to record them."""
+    row_groups = list(parquet.cut_row_groups([rows]))
+    receipt = Receipt(
+        sample=name,
+        inputs={"regions": regions},
+        rows=content,
+        paths=[],
+        options={},
+        formats=[],
+        kind=kind,
+        coordinates=coordinates,
+        kept=len(rows),
+        dropped={},
+        fragments=float(rows.counts.sum()),
+        regions_covered=count_runs(rows.groups[rows.counts > 0]),
+        absent_contigs={},
+        notes=[],
+        row_groups=[parquet.describe_row_group(group) for group in row_groups],
+    )
+    return _Held("", receipt, row_groups)

@@ -12,7 +12,7 @@ import numpy as np
 from streamfie.atlas import Atlas, Classes, Counts, Donors, Epistates, States
 from streamfie.atlas.formats import pairs
 from streamfie.atlas.parts.learnt import N_STATES
-from streamfie.core.regions import NO_INDEX, Regions
+from streamfie.core.regions import NO_INDEX, POSITIONS, Regions
 from streamfie.errors import InputError
 from streamfie.io import files, tables, tsv
 from streamfie.io.layout import sniff
@@ -20,6 +20,7 @@ from streamfie.io.region_tables import from_table
 
 REGIONS = "markers.bed"
 COUNTS = "counts.tsv"
+COUNTS_BY_INDEX = "counts.cpg_indices.tsv"  # nothing in the table can say so
 LAMBDAS = "lambdas.tsv"
 THETAS = "thetas.tsv"
 PERCENT_U = "percent_u.tsv"
@@ -64,7 +65,7 @@ def counts_table(cell_types: Sequence[str], counts: Counts) -> bytes:
 
 
 def is_own(name: str) -> bool:
-    fixed = (REGIONS, COUNTS, LAMBDAS, THETAS, PERCENT_U, UXM_DEPTHS, STATES, DONORS)
+    fixed = (REGIONS, COUNTS, COUNTS_BY_INDEX, LAMBDAS, THETAS, PERCENT_U, UXM_DEPTHS, STATES, DONORS)
     return name in fixed or bool(re.fullmatch(r"uxm\.l\d+\.tsv", name))
 
 
@@ -74,7 +75,8 @@ def tables_of(atlas: Atlas) -> dict[str, bytes]:
     markers = atlas.markers
     contents = {REGIONS: _table(BLOCK_HEADER, _blocks(markers)) if markers.has_cpg_indices else bed(markers)}
     if atlas.counts:
-        contents[COUNTS] = counts_table(names, atlas.counts)
+        is_by_index = atlas.coordinates != POSITIONS and not atlas.counts.is_summed
+        contents[COUNTS_BY_INDEX if is_by_index else COUNTS] = counts_table(names, atlas.counts)
     if atlas.epistates:
         contents |= _epistate_tables(names, atlas.epistates)
     if atlas.classes:

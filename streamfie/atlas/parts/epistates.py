@@ -29,10 +29,13 @@ class Epistates(Methylation):
     def pooled(self, pooling: Pooling) -> Self:
         return replace(self, lambdas=pooling.mean(self.lambdas, None))
 
-    def extended(self, other: Self | None, columns: list[int]) -> None:
+    def extended(self, other: Self | None, columns: list[int]) -> Self | None:
+        if other and np.array_equal([self.high, self.low], [other.high, other.low], equal_nan=True):
+            return replace(self, lambdas=np.column_stack([self.lambdas, other.lambdas[:, columns]]))
         log.warning(
-            "Epistates are left out, since each atlas has states of its own. Build from all references to keep them."
+            "Epistates are left out, since each atlas has states of its own. Add the types with --samples to keep them."
         )
+        return None
 
     def moved(self, mover: Mover) -> Self:
         sites = None if self.sites is None else mover.sites(self.markers, self.n_cpgs, self.sites)

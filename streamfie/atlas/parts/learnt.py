@@ -20,6 +20,10 @@ class States(Part):
 
     name = "states"
 
+    @staticmethod
+    def blank(markers: Regions, n_types: int) -> "States":
+        return States(markers, np.zeros((len(markers), n_types, N_STATES)))
+
     def at(self, regions: Regions) -> np.ndarray:
         """The fragments by region; none where it has no marker."""
         rows = regions.rows_in(self.markers)
@@ -29,8 +33,11 @@ class States(Part):
         return replace(self, fragments=pooling.total(self.fragments))
 
     def extended(self, other: Self | None, columns: list[int]) -> Self:
-        none = np.zeros((len(self.markers), len(columns), N_STATES), self.fragments.dtype)
-        theirs = other.at(self.markers)[:, columns] if other else none
+        theirs = (
+            other.at(self.markers)[:, columns]
+            if other
+            else States.blank(self.markers, len(columns)).fragments
+        )
         return replace(self, fragments=np.concatenate([self.fragments, theirs], axis=1))
 
     def moved(self, mover: Mover) -> Self:

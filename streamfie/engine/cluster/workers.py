@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
-from streamfie.errors import ClusterError, InputError, describe
+from streamfie.errors import ClusterError, InputError, StreamfieError, describe
 from streamfie.io import files
+from streamfie.io.progress import track
 
 Item = TypeVar("Item")
 Handle = Any  # a value that stays on its worker until it is gathered
@@ -39,6 +40,23 @@ class Workers:
     ) -> Iterator[tuple[Item, Any]]:
         """Yield (item, function(item, *shared)) as they finish. A task that fails yields a `Failure`."""
         return ((item, guarded(function, item, *shared)) for item in items)
+
+    def all(
+        self, function: Callable[..., Any], items: Sequence[Item], *shared: Any, label: str, unit: str
+    ) -> list[Any]:
+        """The same in the items' order, with progress. A task that fails ends the job."""
+        numbered = list(enumerate(items))
+        done = [None] * len(items)
+        outcomes = self.each(_on_numbered, numbered, function, *shared)
+        for (number, _), outcome in track(outcomes, len(items), label, unit):
+            if isinstance(outcome, Failure):
+                raise StreamfieError(outcome.message)
+            done[number] = outcome
+        return done
+
+
+def _on_numbered(numbered: tuple[int, Any], function: Callable[..., Any], *shared: Any) -> Any:
+    return function(numbered[1], *shared)
 
 
 class Failure:
