@@ -273,12 +273,15 @@ def joint(work, _):
 
 
 def atlas(work, _):
-    """An atlas of 31 types, 3 donors and 7,500 markers at 30x, against ingesting those samples."""
+    """Building and validating an atlas of 31 types, 3 donors and 7,500 markers at 30x."""
     folder = simulated(work / "references", *COHORT[2:], "--samples", 0, "--donors", 3, "--correlation", 0.7)
     inputs = ("--samples", folder / "references.tsv", "--regions", folder / "regions.bed")
     floor = streamfie("ingest", *inputs, "--store", fresh(work / "store"))
     ours = streamfie("atlas", "build", *inputs, "--out", folder / "atlas.parquet")
     print(f"build {ours}; ingest {floor}: {ours.seconds / floor.seconds:.2f} times")
+    for memory in ("2GB", "750MB"):
+        tried = streamfie("atlas", "validate", *inputs, "--out", folder / "validation", "--memory", memory)
+        print(f"validate in {memory} a worker {tried}: {tried.seconds / ours.seconds:.2f} times the build")
 
 
 def count_matrix(path, cpgs):

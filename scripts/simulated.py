@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scoreboard import show
 
-from streamfie import BuildOptions, Compute, FitOptions, SimulationOptions
+from streamfie import BuildOptions, Compute, FitOptions, ReadOptions, SimulationOptions
 from streamfie.api.arrays import as_stored, fit_stored
 from streamfie.api.build import atlas_from
 from streamfie.core.fragments import Fragments
@@ -65,7 +65,9 @@ def built_atlas(options, random, depth=30, impurity=0):
         rows = {f"{name}-{n}": draw(world, pure + n * impurity * pure[0], random) for n in range(DONORS)}
         donors[name] = [entry.stored for entry in MemoryStore("", world.markers, rows).entries().values()]
     with cluster.connect(Compute()) as workers:
-        return atlas_from(DonorSamples(donors, POSITIONS, {}), world.markers, BuildOptions(), workers)
+        return atlas_from(
+            DonorSamples(donors, POSITIONS, {}), world.markers, BuildOptions(), ReadOptions(), workers
+        )
 
 
 def cohort(options, random, size=SAMPLES, mixtures=MIXTURES):

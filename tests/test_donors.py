@@ -164,10 +164,11 @@ def whole(world):
 
 def test_adding_to_a_built_atlas_equals_building_with_all(world, whole, run, tmp_path):
     shutil.copytree(world / "reads", tmp_path / "reads")
+    kept = ("--store", tmp_path / "store")
     first = sheet(tmp_path / "first.tsv", donors_of(tmp_path, range(1, 5)))
-    run("atlas", "build", *first, "--regions", world / "regions.bed", "--out", tmp_path / "four")
+    run("atlas", "build", *first, "--regions", world / "regions.bed", "--out", tmp_path / "four", *kept)
     adding = ("atlas", "add", tmp_path / "four", *sheet(tmp_path / "new.tsv", donors_of(world, (5, 6))))
-    said = run(*adding, "--out", tmp_path / "rebuilt").err
+    said = run(*adding, "--out", tmp_path / "rebuilt", *kept).err
     assert streamfie.read_atlas(tmp_path / "rebuilt").digest() == whole.digest()
     assert "type5 has 2" in said and "type6 has 2" in said and "too few" not in said
     assert (

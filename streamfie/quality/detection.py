@@ -1,8 +1,8 @@
 """Detection limits as they are measured: from whether each of many known shares was found.
 
-The chance of being missed falls with the share as a Weibull curve does. The squared limit is a sum of four terms, for the errors that
-all of a donor's markers share, for those of single markers, for sampling, and for the least number of fragments
-that can count as a finding. So few mixtures are enough for a smooth curve over depth and markers.
+The chance of being missed falls with the share as a Weibull curve does. The squared limit is a sum of four terms:
+for the errors that all of a donor's markers share, for those of single markers, for sampling, and for the least number
+of fragments that can count as a finding. So few mixtures are enough for a smooth curve over depth and markers.
 """
 
 import numpy as np

@@ -80,7 +80,7 @@ def limits_by_depth(limits: "pl.DataFrame") -> Figure:
     figure = Figure((1.5 + 2.1 * n_columns, 0.8 + 1.9 * n_rows))
     figure.set_layout_engine("none")  # with dozens of panels, it takes seconds
     width, height = figure.get_size_inches()
-    margins = {"left": 0.8 / width, "right": 1 - 1.1 / width, "bottom": 0.6 / height, "top": 1 - 0.3 / height}
+    margins = {"left": 1.0 / width, "right": 1 - 1.1 / width, "bottom": 0.6 / height, "top": 1 - 0.3 / height}
     grid = figure.add_gridspec(n_rows, n_columns, hspace=0.45, wspace=0.35, **margins)
     depths = limits["depth"].unique().sort().to_list()
     for place, panel in enumerate(panels):
@@ -94,6 +94,8 @@ def limits_by_depth(limits: "pl.DataFrame") -> Figure:
         axes.set_yticks(range(-4, 1), ["0.01%", "0.1%", "1%", "10%", "100%"])
         axes.set(xlim=np.log([depths[0] / 2, depths[-1] * 2]), ylim=(-4, 0), title=panel["cell_type"][0])
         axes.grid(axis="y", color="0.9")
+        if (panel["detection_limit"] == 1).all():
+            axes.text(0.5, 0.5, "not found at any share", transform=axes.transAxes, ha="center", color="0.4")
     figure.legend(*axes.get_legend_handles_labels(), title="markers", loc="upper right")
     figure.supxlabel("depth")
     figure.supylabel("detection limit")
