@@ -103,8 +103,17 @@ def test_uxm_states_against_its_definition(atlas, random):
         chances = oracles.state_chances(pattern)
         likelihoods.append([*(weights @ chances[:: -1 if region % 5 == 0 else 1]), chances[3], chances[6]])
     expected = oracles.em(np.array(likelihoods), 9)[:8]
-    found = after_nine_updates(rows, replace(atlas, classes=classes), "uxm-states")
+    found = after_nine_updates(rows, replace(atlas, classes=classes, states=None), "uxm-states")
     assert found == pytest.approx(expected / expected.sum(), abs=1e-5)
+
+
+def test_reference_reads_refine_only_the_states_in_a_markers_class():
+    derived = np.array([[[0.3, 0.2, 0.1, 0.1, 0.1, 0.1, 0.1]]])
+    fragments = np.array([[[0, 0, 30, 0, 0, 0, 60]]])
+    expected = [0.18, 0.12, 0.06, 0.01, 0.01, 0.01, 0.61]
+    assert states.refined_in_class(derived, fragments, np.array([False]))[0, 0] == pytest.approx(expected)
+    mirrored = states.refined_in_class(derived[..., ::-1], fragments[..., ::-1], np.array([True]))
+    assert mirrored[0, 0] == pytest.approx(expected[::-1])
 
 
 @pytest.mark.parametrize("fragment_length", [167, 5000])

@@ -35,7 +35,6 @@ class Blocks:
     def __init__(self, path: str, file: pa.NativeFile) -> None:
         self.path = path
         self.file = file
-        self.read_ahead = MAX_BLOCK_BYTES * (4 if files.is_remote(path) else 1)
         self.data_end = file.size() - len(EOF_BLOCK)
         if file.read_at(len(EOF_BLOCK), max(self.data_end, 0)) != EOF_BLOCK:
             raise InputError(
@@ -44,6 +43,10 @@ class Blocks:
 
     def _raw(self, offset: int, size: int) -> memoryview:
         return memoryview(self.file.read_at(size, offset) if 0 <= offset <= self.data_end else b"")
+
+    def size_at(self, offset: int) -> int:
+        """Of the block there."""
+        return int.from_bytes(self._raw(offset, HEADER_BYTES)[16:], "little") + 1
 
     def inflate(self, offset: int, size: int = MAX_BLOCK_BYTES) -> tuple[bytes, int]:
         """The content of the whole blocks in `size` bytes from an offset, and the offset after them."""
@@ -86,15 +89,15 @@ class _Raw(io.RawIOBase):
         return len(data)
 
 
-def stream(path: str) -> Generator[bytes, None, None]:
-    """The whole content of a file in pieces, inflated if it is compressed."""
+def stream(path: str, step: int = STREAM_BYTES) -> Generator[bytes, None, None]:
+    """The whole content of a file in pieces, inflated if it is compressed. step: how much of BGZF to read at once."""
     with files.open_input(path) as file:
         head = file.read_at(HEADER_BYTES, 0)
         if is_bgzf(head):
             blocks = Blocks(path, file)
             offset = 0
             while offset < blocks.data_end:
-                data, offset = blocks.inflate(offset, STREAM_BYTES if offset else MAX_BLOCK_BYTES)
+                data, offset = blocks.inflate(offset, step if offset else MAX_BLOCK_BYTES)
                 yield data
             return
         file.seek(0)
@@ -112,13 +115,12 @@ def stream(path: str) -> Generator[bytes, None, None]:
 
 def head(path: str, size: int = 1 << 16) -> bytes:
     """At least the first `size` bytes of the content, or all of it."""
-    data = b""
-    with contextlib.closing(stream(path)) as pieces:
-        for piece in pieces:
-            data += piece
-            if len(data) >= size:
-                break
-    return data
+    data = []
+    with contextlib.closing(stream(path, MAX_BLOCK_BYTES)) as pieces:
+        while size > 0 and (piece := next(pieces, None)) is not None:
+            data.append(piece)
+            size -= len(piece)
+    return b"".join(data)
 
 
 def write(file: BinaryIO, pieces: Iterable[bytes | memoryview], level: int = 6) -> None:

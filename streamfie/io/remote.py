@@ -4,6 +4,7 @@ import functools
 import io
 import os
 import urllib.parse
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from email.utils import parsedate_to_datetime
@@ -142,33 +143,20 @@ class HttpFile(io.RawIOBase):
 class ReadAhead:
     """Fetches the ranges that a scan will start from, several at a time, to hide the latency of each."""
 
-    def __init__(self, file: pa.NativeFile, offsets: Sequence[int], size: int) -> None:
+    def __init__(self, file: pa.NativeFile, ranges: Sequence[tuple[int, int]]) -> None:
+        """ranges: (offset, size), in the order in which they will be asked for."""
         self.file = file
-        self.size = size
         self.pool = ThreadPoolExecutor(REQUESTS_AHEAD)
-        self.planned: list[int] = []
-        for offset in offsets:
-            if not self.planned or offset > self.planned[-1] + size // 2:
-                self.planned.append(offset)
-        self.planned.reverse()
-        self.coming: dict[int, Future[bytes]] = {}
+        self.planned = deque(ranges)
+        self.coming: deque[tuple[tuple[int, int], Future[bytes]]] = deque()
 
     def read_at(self, size: int, offset: int) -> bytes:
-        while True:
-            self.coming = {
-                start: reply for start, reply in self.coming.items() if start + self.size // 2 >= offset
-            }
-            if not self.planned or len(self.coming) >= REQUESTS_AHEAD:
-                break
-            start = self.planned.pop()
-            if start + self.size // 2 >= offset:
-                self.coming[start] = self.pool.submit(self.file.read_at, self.size, start)
-        start = next(iter(self.coming), offset + 1)
-        return (
-            self.coming[start].result()[offset - start :]
-            if start <= offset
-            else self.file.read_at(size, offset)
-        )
+        while self.planned and len(self.coming) < REQUESTS_AHEAD:
+            own_offset, own_size = planned = self.planned.popleft()
+            self.coming.append((planned, self.pool.submit(self.file.read_at, own_size, own_offset)))
+        if self.coming and self.coming[0][0] == (offset, size):
+            return self.coming.popleft()[1].result()
+        return self.file.read_at(size, offset)
 
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)

@@ -115,6 +115,19 @@ def lengths(record: np.ndarray, cigar: int, stop: int) -> tuple[int, int, bool]:
 
 
 @kernel
+def is_sound(record: np.ndarray) -> bool:
+    """Whether its parts fit in it, and its name ends where it should."""
+    cigar, sequence, qualities, tags = parts(record)
+    return cigar > NAME and sequence <= qualities <= tags <= len(record) and record[cigar - 1] == 0
+
+
+@kernel
+def span(record: np.ndarray) -> int:
+    cigar, sequence, _, _ = parts(record)
+    return lengths(record, cigar, sequence)[1]
+
+
+@kernel
 def find_tags(record: np.ndarray, at: int, found: np.ndarray) -> bool:
     """Put (place of the type letter, end of the value) of each of TAGS in `found`, or 0. False if malformed."""
     for i in range(len(found)):

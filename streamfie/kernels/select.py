@@ -24,8 +24,8 @@ from streamfie.kernels.text import (
 NEED_DATA, PASSED, FULL, NEW_CONTIG, MALFORMED, CORRUPT, MISLANDED = range(7)
 # Entries of a scan's state.
 ROWS, BYTES, LINE, SEEN, CONTIG, LONGEST, STOP_CONTIG, STOP_AFTER, GAP_START, GAP_END = range(10)
-AT, FILLED, BLOCK, NEXT_BLOCK, BLOCK_SIZE = range(10, 15)
-STATE_SIZE = 15
+LONGEST_HELD, TOO_LONG, AT, FILLED, BLOCK, NEXT_BLOCK, BLOCK_SIZE = range(10, 17)
+STATE_SIZE = 17
 # Columns of a scan's extents.
 LEAST, GREATEST, RECORDS = range(3)
 # How a record gives its extent: an end column, a pattern of consecutive CpG indices, sites, or a CIGAR.
@@ -34,6 +34,7 @@ INTERVAL, PATTERN, SITES, BAM = range(4)
 SHORT_READ_LETTERS = 64
 BASES_PER_LETTER = 1000
 HASH = ord("#")
+NO_LIMIT = 2**31
 
 
 class Extent(NamedTuple):
@@ -43,6 +44,7 @@ class Extent(NamedTuple):
     start_column: int = 0
     end_column: int = 0
     look_back: int = 0  # how long a record that gives only its start is taken to be
+    span_limit: int = NO_LIMIT  # a record with an end is selected only by so many bases from its start
 
 
 class Selection(NamedTuple):
@@ -68,6 +70,17 @@ def is_near(targets: np.ndarray, start_key: int, end_key: int, state: np.ndarray
 
 
 @kernel
+def _is_wanted(targets: np.ndarray, start_key: int, span: int, limit: int, state: np.ndarray) -> bool:
+    """A record that only its part past the limit would select is counted."""
+    if not is_near(targets, start_key, start_key + span, state):
+        return False
+    if span > limit and not is_near(targets, start_key, start_key + limit, state):
+        state[TOO_LONG] += 1
+        return False
+    return True
+
+
+@kernel
 def hold(text: np.ndarray, at: int, stop: int, contig: int, selection: Selection) -> bool:
     """Copy a record out, unless there is no room."""
     _, _, _, out, rows, state = selection
@@ -89,9 +102,9 @@ def hold(text: np.ndarray, at: int, stop: int, contig: int, selection: Selection
 
 
 @kernel
-def _extent(text: np.ndarray, at: int, stop: int, layout: Extent) -> tuple[int, int, int]:
+def extent_of(text: np.ndarray, at: int, stop: int, layout: Extent) -> tuple[int, int, int]:
     """A line's start and end, from the tab after its contig, and how far it may reach unseen by the index."""
-    kind, start_column, end_column, look_back = layout
+    kind, start_column, end_column, look_back, _ = layout
     for _ in range(1, start_column):
         at = find_byte(text, at + 1, stop, TAB)
     start, at = read_number(text, at + 1, stop)
@@ -140,7 +153,7 @@ def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selectio
                 last_name = name
                 contig = contigs[1, place]
                 state[CONTIG] = contig
-            start, end, span = _extent(text, tab, stop, layout)
+            start, end, span = extent_of(text, tab, stop, layout)
             if start < 0:
                 return MALFORMED, at
             extents[contig, LEAST] = min(extents[contig, LEAST], start)
@@ -148,9 +161,10 @@ def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selectio
             if state[STOP_CONTIG] >= 0 and (contig != state[STOP_CONTIG] or start > state[STOP_AFTER]):
                 return PASSED, at
             state[LONGEST] = max(state[LONGEST], span)
-            near = is_near(targets, (contig << 32) + start, (contig << 32) + end, state)
-            if near and not hold(text, at, stop, contig, selection):
-                return FULL, at
+            if _is_wanted(targets, (contig << 32) + start, end - start, layout.span_limit, state):
+                state[LONGEST_HELD] = max(state[LONGEST_HELD], end - start)
+                if not hold(text, at, stop, contig, selection):
+                    return FULL, at
             state[SEEN] += 1
             extents[contig, RECORDS] += 1
         elif tab == at:
@@ -162,7 +176,7 @@ def _select_lines(text: np.ndarray, at: int, layout: Extent, selection: Selectio
 
 
 @kernel
-def _select_alignments(data: np.ndarray, at: int, selection: Selection) -> tuple[int, int]:
+def _select_alignments(data: np.ndarray, at: int, layout: Extent, selection: Selection) -> tuple[int, int]:
     """The same for BAM records."""
     _, extents, targets, _, _, state = selection
     contigs = selection.contigs[1]
@@ -173,24 +187,20 @@ def _select_alignments(data: np.ndarray, at: int, selection: Selection) -> tuple
         if stop > len(data):
             break
         record = data[at + 4 : stop]
-        cigar, sequence, qualities, tags = bam.parts(record)
         number = bam.int32(record, bam.CONTIG)
         start = bam.int32(record, bam.POSITION)
-        if (
-            not (cigar > bam.NAME and sequence <= qualities <= tags <= len(record))
-            or record[cigar - 1]
-            or not -1 <= number < len(contigs)
-        ):
+        if not (bam.is_sound(record) and -1 <= number < len(contigs)):
             return MALFORMED, at
         contig = state[CONTIG] = contigs[number] if number >= 0 and start >= 0 else -1
         if state[STOP_CONTIG] >= 0 and (contig != state[STOP_CONTIG] or start > state[STOP_AFTER]):
             return PASSED, at
         if contig >= 0:
             extents[contig, GREATEST] = start
-            key = (contig << 32) + start
-            near = is_near(targets, key, key + min(bam.lengths(record, cigar, sequence)[1], 2**31), state)
-            if near and not hold(data, at + 4, stop, contig, selection):
-                return FULL, at
+            span = min(bam.span(record), NO_LIMIT)
+            if _is_wanted(targets, (contig << 32) + start, span, layout.span_limit, state):
+                state[LONGEST_HELD] = max(state[LONGEST_HELD], span)
+                if not hold(data, at + 4, stop, contig, selection):
+                    return FULL, at
             extents[contig, RECORDS] += 1
         state[SEEN] += 1
         state[LINE] += 1
@@ -217,7 +227,7 @@ def pump(
         filled = state[FILLED]
         if at <= filled:
             if layout.kind == BAM:
-                status, at = _select_alignments(buffer[:filled], at, selection)
+                status, at = _select_alignments(buffer[:filled], at, layout, selection)
             else:
                 status, at = _select_lines(buffer[:filled], at, layout, selection)
             state[AT] = at

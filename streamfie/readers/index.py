@@ -53,6 +53,12 @@ class Index:
     def end(self) -> int:
         return max((contig.end for contig in self.contigs.values()), default=0)
 
+    @property
+    def middle(self) -> int:
+        """The virtual offset of some record well within the file."""
+        offsets = max((contig.offsets for contig in self.contigs.values()), key=len, default=np.zeros(1))
+        return int(offsets[len(offsets) // 2])
+
 
 def find_indexes(path: str) -> list[str]:
     stem = path.rpartition(".")[0]

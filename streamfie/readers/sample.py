@@ -64,18 +64,19 @@ def read_sample(
     formats = [recognise(head, options.format) for head in heads]
     options = replace(options, snps=sample.snps or options.snps)
     coordinates = _coordinates(sample, formats, regions, options)
-    look_back = FIRST_LOOK_BACK
+    longest = 0
     measured_in = regions.measured_in(coordinates)
     while True:
         measured = Measurements()
+        look_back = min(max(4 * longest, FIRST_LOOK_BACK), WHOLE_CONTIG)
         sources = [
-            Source(head, sample.name, measured_in, options, look_back, measured=measured, names=names)
+            Source(head, sample.name, measured_in, options, look_back, longest, measured=measured, names=names)
             for head in heads
         ]
         try:
             return _read(sources, formats, coordinates, memory)
         except LookBackTooShort as longer:
-            look_back = min(4 * longer.span, WHOLE_CONTIG)
+            longest = longer.span
 
 
 def are_by_index(cohort: Sequence[Sample], regions: Regions, options: ReadOptions) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from streamfie.core.regions import Regions
 from streamfie.errors import InputError
 from streamfie.io import bgzf, files
 from streamfie.io.remote import ReadAhead
-from streamfie.kernels import select
+from streamfie.kernels import seek, select
 from streamfie.kernels.inflate import Decompressor
 from streamfie.kernels.select import AT, BLOCK, BLOCK_SIZE, FILLED, NEXT_BLOCK
 from streamfie.readers.contigs import LAST_POSITION, Contigs, require_common_contig
 from streamfie.readers.index import Index, find_indexes, read_index
 from streamfie.readers.source import WHOLE_CONTIG, LookBackTooShort, Source
+from streamfie.readers.visits import Visit, visits_of
 
 MAX_RECORD_BYTES = 1 << 24
 MANY_CONTIGS = 1000
@@ -32,7 +34,12 @@ PAT_SCAN_FACTOR = 8
 SHORT_READ_CPGS = 500
 # Covers 1-based columns, and calls made on the G.
 SLACK = 2
-NEARBY_BYTES = 1 << 14
+# Skipping must know how long a read can be. That is taken as twice the longest in so much of the file's start, or near
+# a region, and so many bases more. Past the last figure it is a file of long reads, and nothing is skipped.
+SAMPLED_BYTES = 1 << 20
+SPARE_SPAN = 200
+LONGEST_SHORT_READ = 4000
+TOO_LONG = "over twice as long as the file's other records"
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Scan:
         self.state = np.zeros(select.STATE_SIZE, np.int64)
         self.state[[select.STOP_CONTIG, BLOCK]] = -1
         self.buffer = np.empty(4 * bgzf.MAX_BLOCK_BYTES, np.uint8)
+        self.scratch = np.empty(bgzf.MAX_BLOCK_BYTES + 8, np.uint8)
         self.out = np.empty(BATCH_BYTES, np.uint8)
         self.rows = np.empty((BATCH_RECORDS, 4), np.int64)
         self.raw = np.frombuffer(b"", np.uint8)
@@ -86,6 +94,14 @@ class Scan:
         self.selected = 0
         self.reader: ReadAhead | None = None
         self.index: Index | None = None  # once it is in use
+
+    def limiting_spans(self) -> Self:
+        """For a file of reads, which lets an indexed scan skip. A whole scan keeps to the same limit, and so agrees."""
+        data = np.frombuffer(bgzf.head(self.path, SAMPLED_BYTES), np.uint8)[:SAMPLED_BYTES]
+        longest = max(seek.longest_span(data, self._heading()[0], self.layout), self.source.longest_span)
+        if 0 < longest <= LONGEST_SHORT_READ:
+            self.layout = self.layout._replace(span_limit=2 * longest + SPARE_SPAN)
+        return self
 
     def records(self) -> Iterator[Records]:
         with files.open_input(self.path) as file:
@@ -97,17 +113,19 @@ class Scan:
                 self.source.account.note("no index, so the whole file was scanned")
             if blocks and index and self._serves(index, blocks.data_end):
                 self.index = index
-                visits = list(self._visits(index))
+                visits = list(self._visits(index, blocks))
                 with contextlib.ExitStack() as stack:
                     if files.is_remote(self.path):
-                        ahead = ReadAhead(file, [offset >> 16 for _, offset, _ in visits], blocks.read_ahead)
+                        ahead = ReadAhead(file, [(visit.guess, visit.size) for visit in visits])
                         self.reader = stack.enter_context(contextlib.closing(ahead))
                     yield from self._visit(blocks, index, visits)
             else:
                 yield from self._read_all(blocks)
         yield from self._flush()
         require_common_contig(self.path, list(self.contigs.numbers), self.regions)
-        self.source.account.dropped["outside the regions"] += int(self.state[select.SEEN]) - self.selected
+        too_long = int(self.state[select.TOO_LONG])
+        outside = int(self.state[select.SEEN]) - self.selected - too_long
+        self.source.account.dropped.update({"outside the regions": outside, TOO_LONG: too_long})
         if self.layout.kind == select.SITES and self.state[select.LONGEST] > self.source.look_back:
             raise LookBackTooShort(int(self.state[select.LONGEST]))
 
@@ -129,7 +147,7 @@ class Scan:
         )
 
     def _serves(self, index: Index, size: int) -> bool:
-        kind, start_column, end_column, look_back = self.layout
+        kind, start_column, end_column, look_back, _ = self.layout
         if (
             size <= WHOLE_SCAN_BYTES * (PAT_SCAN_FACTOR if kind == select.PATTERN else 1)
             or look_back >= WHOLE_CONTIG
@@ -141,70 +159,87 @@ class Scan:
     def _read_all(self, blocks: bgzf.Blocks | None) -> Iterator[Records]:
         self.state[AT], self.state[select.LINE] = self._heading()
         if blocks:
-            yield from self._follow(blocks)
+            yield from self._follow(blocks, bgzf.STREAM_BYTES)
             return
         for piece in bgzf.stream(self.path):
             self._append(piece)
             yield from self._pump()
         yield from self._finish()
 
-    def _visit(
-        self, blocks: bgzf.Blocks, index: Index, visits: list[tuple[int, int, int]]
-    ) -> Iterator[Records]:
+    def _visit(self, blocks: bgzf.Blocks, index: Index, visits: list[Visit]) -> Iterator[Records]:
         self.seeks = True
         state = self.state
-        for contig, offset, stop_after in visits:
-            state[select.STOP_CONTIG] = contig
-            state[select.STOP_AFTER] = stop_after
-            block = offset >> 16
-            within = offset & 0xFFFF
+        for visit in visits:
+            state[select.STOP_CONTIG] = visit.contig
+            state[select.STOP_AFTER] = visit.last_start
             seen = state[select.SEEN]
-            jumps = block > state[BLOCK]
-            if jumps:
-                state[NEXT_BLOCK] = block
-                state[AT] = within
-                state[FILLED] = 0
-            elif block == state[BLOCK]:
-                state[AT] = max(state[AT], state[FILLED] - state[BLOCK_SIZE] + within)
+            jumps = self._skip_ahead(blocks, visit) or self._go_to(visit.offset)
             try:
-                yield from self._follow(blocks)
+                yield from self._follow(blocks, bgzf.MAX_BLOCK_BYTES)
             except bgzf.NoBlockError:
                 raise self._stale(index) from None
-            if jumps and seen == state[select.SEEN] and state[select.CONTIG] != contig:
+            if jumps and seen == state[select.SEEN] and state[select.CONTIG] != visit.contig:
                 raise self._stale(index)
             if self.layout.kind == select.PATTERN and state[select.LONGEST] > SHORT_READ_CPGS:
                 raise LookBackTooShort(WHOLE_CONTIG)
 
-    def _visits(self, index: Index) -> Iterator[tuple[int, int, int]]:
-        """(contig, virtual offset, last start wanted), in file order."""
-        numbers = self._indexed_contigs(index)
-        look_back = self.layout.look_back * (self.layout.kind in (select.PATTERN, select.SITES))
-        bounds = np.searchsorted(self.spans.contig, np.arange(len(self.regions.contigs) + 1))
-        for contig, entry in sorted(
-            zip(numbers, index.contigs.values(), strict=True), key=lambda e: e[1].begin
-        ):
-            own = slice(*bounds[contig : contig + 2]) if contig < len(self.regions.contigs) else slice(0)
-            ends = self.spans.end[own]
-            offsets = entry.first_offsets(self.spans.start[own] - look_back, ends)
-            if self.layout.kind == select.PATTERN:  # each contig's first and last index show the numbering
-                offsets = np.concatenate([[entry.begin], offsets, entry.offsets[-1:]])
-                ends = np.concatenate([[-1], ends, [LAST_POSITION]])
-            rising = np.minimum.accumulate(offsets[::-1])[::-1]
-            # Reading on to a start that is close costs less than stopping and seeking.
-            is_last = np.diff(rising >> 16, append=2**47) > NEARBY_BYTES
-            firsts = rising[np.append(True, is_last[:-1])[: len(rising)]]
-            lasts = ends[is_last]
-            yield from (
-                (contig, offset, end) for offset, end in zip(firsts.tolist(), lasts.tolist(), strict=True)
-            )
-
-    def _follow(self, blocks: bgzf.Blocks) -> Iterator[Records]:
-        """Read on from block to block, until the visit or the file is over."""
-        size = blocks.read_ahead
+    def _skip_ahead(self, blocks: bgzf.Blocks, visit: Visit) -> bool:
+        """Load the visit's bytes, and land in them if that saves a block. Looks further back if the guess was late."""
+        earliest = max(visit.offset >> 16, int(self.state[BLOCK])) + 1
+        guess = visit.guess
+        size = visit.size
         while True:
-            offset = int(self.state[NEXT_BLOCK])
-            if offset >= self.raw_start + len(self.raw) or offset < self.raw_start:
-                self._load(blocks, offset, size)
+            self._load(blocks, guess, size)
+            if visit.first_start <= 0:
+                return False
+            bounds = (earliest, visit.contig_end)
+            wanted = (visit.indexed_as, visit.first_start)
+            room = (self.scratch, self.buffer, self.state)
+            if seek.seek(self.raw, guess, bounds, wanted, self.decompressor.address, self.layout, *room):
+                return True
+            if guess <= earliest:
+                return False
+            guess = max(guess - size, earliest - 1)
+            size = min(2 * size, bgzf.STREAM_BYTES)
+
+    def _go_to(self, offset: int) -> bool:
+        """A virtual offset, unless the scan is already past it. True if that is in a later block."""
+        state = self.state
+        block = offset >> 16
+        within = offset & 0xFFFF
+        if block > state[BLOCK]:
+            state[NEXT_BLOCK] = block
+            state[AT] = within
+            state[FILLED] = 0
+            return True
+        if block == state[BLOCK]:
+            state[AT] = max(state[AT], state[FILLED] - state[BLOCK_SIZE] + within)
+        return False
+
+    def _visits(self, index: Index, blocks: bgzf.Blocks) -> Iterator[Visit]:
+        """In file order."""
+        numbers = self._indexed_contigs(index)
+        kind = self.layout.kind
+        look_back = self.layout.look_back * (kind in (select.PATTERN, select.SITES))
+        bounds = np.searchsorted(self.spans.contig, np.arange(len(self.regions.contigs) + 1))
+        block_bytes = blocks.size_at(index.middle >> 16)
+        entries = zip(numbers, index.contigs.items(), strict=True)
+        for contig, (indexed_as, entry) in sorted(entries, key=lambda own: own[1][1].begin):
+            own = slice(*bounds[contig : contig + 2]) if contig < len(self.regions.contigs) else slice(0)
+            starts = self.spans.start[own]
+            ends = self.spans.end[own]
+            offsets = entry.first_offsets(starts - look_back, ends)
+            starts = starts - (look_back + 1 if kind == select.SITES else self.layout.span_limit)
+            if kind == select.PATTERN:  # each contig's first and last index show the numbering
+                offsets = np.concatenate([[entry.begin], offsets, entry.offsets[-1:]])
+                starts = np.zeros(len(offsets), np.int64)
+                ends = np.concatenate([[-1], ends, [LAST_POSITION]])
+            yield from visits_of(entry, (contig, indexed_as), offsets, starts, ends, block_bytes)
+
+    def _follow(self, blocks: bgzf.Blocks, size: int) -> Iterator[Records]:
+        """Read on from block to block, until the visit or the file is over. size: of the next read."""
+        loaded_at = -1
+        while True:
             status = yield from self._pump()
             offset = int(self.state[NEXT_BLOCK])
             if status == select.PASSED:
@@ -214,12 +249,11 @@ class Scan:
             if offset >= blocks.data_end:
                 yield from self._finish()
                 return
-            if status == select.CORRUPT or (
-                offset == self.raw_start and self._has_room(bgzf.MAX_BLOCK_BYTES)
-            ):
+            if status == select.CORRUPT or (offset == loaded_at and self._has_room(bgzf.MAX_BLOCK_BYTES)):
                 raise blocks.fault(offset)
             self._make_room(bgzf.MAX_BLOCK_BYTES)
             self._load(blocks, offset, size)
+            loaded_at = offset
             size = min(2 * size, bgzf.STREAM_BYTES)
 
     def _load(self, blocks: bgzf.Blocks, offset: int, size: int) -> None:
@@ -261,6 +295,8 @@ class Scan:
             raise InputError(f"{self.path}: over {MAX_CONTIGS:,} contigs. Check that column 1 is the contig.")
 
     def _flush(self) -> Iterator[Records]:
+        if self.state[select.LONGEST_HELD] > self.layout.span_limit:
+            raise LookBackTooShort(int(self.state[select.LONGEST_HELD]))
         rows = self.rows[: self.state[select.ROWS]]
         if len(rows):
             rows[:, 3] *= not self.seeks

@@ -113,6 +113,7 @@ class Source:
     regions: Regions
     options: ReadOptions
     look_back: int = FIRST_LOOK_BACK
+    longest_span: int = 0  # that an earlier attempt met
     account: Account = field(default_factory=Account)
     measured: Measurements = field(default_factory=Measurements)  # the lanes of a sample share it
     names: "ReadNames | None" = None  # if the reads' names are wanted

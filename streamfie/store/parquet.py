@@ -3,7 +3,6 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
 
 import deflate
 import numpy as np
@@ -88,7 +87,7 @@ def write_sample(
             row_groups=row_groups,
             rows=hashing.digest(row_groups, checksums),
         )
-        writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(asdict(written))})
+        writer.add_key_value_metadata({RECEIPT_KEY: json.dumps(written, default=vars)})
     return written
 
 

@@ -93,7 +93,10 @@ def _read(
     header = read_header(decoded or source.path)
     listed = cpgs.given(source)
     check_header(source, header, listed)
-    scan = BamScan(replace(source, head=Head(decoded), account=Account()) if decoded else source, header)
+    if decoded:
+        scan = BamScan(replace(source, head=Head(decoded), account=Account()), header)
+    else:
+        scan = BamScan(source, header).limiting_spans()
     caller = None
     for records in scan.records():
         caller = caller or _Caller(source, Dialect.of(source, header, records, listed is not None), listed)

@@ -31,7 +31,7 @@ def _recognises(head: Head, is_v2: bool) -> bool:
 
 
 def _read(source: Source, is_v2: bool) -> Iterator[Fragments]:
-    scan = Scan(source, source.regions, select.Extent(select.INTERVAL, 1, 2))
+    scan = Scan(source, source.regions, select.Extent(select.INTERVAL, 1, 2)).limiting_spans()
     is_unstranded = False
     for records in scan.records():
         fragments, _ = PARSER.parse(source, records, is_v2)
@@ -49,7 +49,7 @@ def _keys(fragments: Fragments) -> np.ndarray:
 
 def _has_calls_on_g(source: Source, records: Records, fragments: Fragments) -> bool:
     """`biscuit epiread -M` marks every read +, and leaves the calls of reverse ones on the G."""
-    if b"\t-\t" in records.data.tobytes():
+    if b"\t-\t" in records.data[: records.rows[:ROWS_CHECKED][-1, 1]].tobytes():
         return False
     keys = np.unique(_keys(fragments.rows(0, min(len(fragments), ROWS_CHECKED))))
     if listed := cpgs.given(source):

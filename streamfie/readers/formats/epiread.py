@@ -52,6 +52,8 @@ def _read(source: Source, is_merged: bool, is_listed: bool) -> Iterator[Fragment
     first_sites = []
     off_list = 0
     scan = Scan(source, source.regions, layout)
+    if is_merged:
+        scan.limiting_spans()
     for records in scan.records():
         fragments, drop_reasons = parser.parse(source, records, is_merged, is_listed, keys)
         for row in np.flatnonzero(drop_reasons == epiread.OFF_LIST).tolist():
