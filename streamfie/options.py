@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from streamfie.errors import UsageError, unknown_name
 
-LEAST_MEMORY = 128_000_000
+USUAL_MEMORY = 2_000_000_000
 
 
 class Frame(Protocol):
@@ -74,8 +74,13 @@ class Compute(Options):
     workers: int | None = option(
         None, "Local workers. [default: the cores it may use]", "N", least=1, most=4096
     )
-    memory: str = option("2GB", "Memory for each worker, such as 1GB or 512MiB.", "SIZE")
-    processes: bool = option(False, "Run local workers as a Dask cluster of processes, not as threads.")
+    memory: str | None = option(
+        None,
+        "Memory for each worker, with its interpreter and atlas, such as 1GB or 512MiB. [default: about 2GB]",
+        "SIZE",
+    )
+    processes: bool = option(False, "Run local workers as Dask processes. [default: only where that pays]")
+    threads: bool = option(False, "Run local workers only as threads, which open no port.")
     scheduler: str | None = option(None, "Address of a running Dask cluster.", "ADDRESS")
     tls_ca: str | None = option(None, "For a tls:// scheduler: the authority's certificate.", "FILE")
     tls_cert: str | None = option(None, "For a tls:// scheduler: this client's certificate.", "FILE")
@@ -87,23 +92,21 @@ class Compute(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.memory_bytes < LEAST_MEMORY:
-            raise UsageError(f"--memory {self.memory} is too little; give at least 128MB.")
+        if self.memory_bytes == 0:
+            raise UsageError("--memory 0 is too little. Write a size like 2GB or 512MiB.")
+        if self.processes and self.threads:
+            raise UsageError("Give --processes or --threads, not both.")
 
     @property
-    def memory_bytes(self) -> int:
+    def memory_bytes(self) -> int | None:
+        if self.memory is None:
+            return None
         size = re.fullmatch(r"(\d+(?:\.\d*)?) *(?:([KMGT])(I?))?B?", str(self.memory).strip().upper())
         if not size:
             raise UsageError(f"--memory {self.memory!r} is not a size. Write it like 2GB or 512MiB.")
         number, prefix, is_binary = size.groups()
         power = " KMGT".index(prefix or " ")
         return int(float(number) * (1024 if is_binary else 1000) ** power)
-
-    @property
-    def local_workers(self) -> int:
-        return self.workers or (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,7 @@ def test_a_worker_is_killed_in_mid_fit(fit, client, monkeypatch, options):
 
     client.wait_for_workers(2)
     monkeypatch.setattr(Ascent, "step", deadly_step)
-    monkeypatch.setattr(tiles, "fits_one_worker", lambda *_: False)
+    monkeypatch.setattr(tiles, "workers_needed", lambda *_: 2)
     assert fit("stormy", options, client=client) == expected and killed
 
 

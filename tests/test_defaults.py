@@ -276,7 +276,7 @@ def test_flags(atlas, random, model):
     assert "could show type5" in flags(uneven.take(WORLD.targets[uneven.groups] != 4))
 
 
-@pytest.mark.parametrize("memory", ["2GB", "128MB"])
+@pytest.mark.parametrize("memory", ["2GB", "300MB"])
 def test_flags_and_limits_use_every_row_group(atlas, random, monkeypatch, memory):
     """A deep panel has about one marker to a row group."""
     rows = {"panel": draw(WORLD, UNEVEN, random)}

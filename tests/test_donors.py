@@ -177,7 +177,7 @@ def test_adding_to_a_built_atlas_equals_building_with_all(world, whole, run, tmp
     )
 
     shutil.rmtree(tmp_path / "reads")
-    run(*adding, "--out", tmp_path / "extended")
+    assert "has moved or changed" in run(*adding, "--out", tmp_path / "extended").err
     extended = streamfie.read_atlas(tmp_path / "extended")
     assert np.array_equal(extended.counts.depth, whole.counts.depth)
     assert np.array_equal(extended.classes.fractions, whole.classes.fractions, equal_nan=True)
@@ -332,3 +332,10 @@ def test_real_donors(shared, tmp_path):
         0.07 < liver["from reads: least"] < liver["from reads: most"] < 0.13
         and liver["from reads: with none"] < 0.01
     )
+
+
+def test_evaluate_sums_the_truth_as_the_fit_grouped_it(world):
+    options = streamfie.FitOptions(group="type1=type1, type2")
+    results = streamfie.fit(store=world / "store", atlas=world / "atlas.tsv", options=options)
+    scores = streamfie.evaluate(results, world / "truth.tsv")
+    assert len(scores.cell_types) == 5 and max(rmse for _, rmse, _, _ in scores.samples) < 0.03

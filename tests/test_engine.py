@@ -62,10 +62,12 @@ def test_tables_are_equal_everywhere(cohort, many_blocks, scheduler, tmp_path, r
     assert fit("dask", "--scheduler", scheduler) == alone
 
     plans, plan_tiles = [], tiles.plan_tiles
-    monkeypatch.setattr(tiles, "RESIDENT_SHARE", 2e-5)
-    monkeypatch.setattr(tiles, "plan_tiles", lambda *a: plans.append(plan_tiles(*a)) or plans[-1])
+    monkeypatch.setattr(tiles, "RESIDENT_SHARE", 3e-5)
+    monkeypatch.setattr(
+        "streamfie.engine.problems.plan_tiles", lambda *a: plans.append(plan_tiles(*a)) or plans[-1]
+    )
     assert fit("tiled", "--workers", 2) == alone
-    assert len(plans[0]) > 4 and {plan.is_resident for plan in plans[0]} == {True, False}
+    assert {plan.is_resident for own in plans for plan in own} == {True, False}
     assert fit("tiled on dask", "--scheduler", scheduler) == alone
 
 

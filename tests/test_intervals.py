@@ -78,7 +78,7 @@ def test_one_stray_fragment_is_no_detection():
 def test_near_types_take_most_of_each_others_error():
     rates = np.array([[1.0, 1, 0, 0], [0, 0.5, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
     confusability = confusability_of(rates)
-    assert confusability[0] == pytest.approx(np.array([0, 64, 1, 1]) / 3)
+    assert confusability[0] == pytest.approx(np.array([0, 64, 1, 1]) / 6)  # as if there were six others
     assert confusability_of(np.eye(5)).sum(axis=1) == pytest.approx(1)
 
 
@@ -162,7 +162,7 @@ def test_without_donors_misfit_takes_their_place(atlas, monkeypatch, model, unse
     )
     fit(mixed, replace(atlas, donors=None), model=model)
     # These types are about equally far apart.
-    assert found[0][2].sum(axis=1).mean() == pytest.approx(1.5 * 0.001 + unseen**2, rel=0.1)
+    assert found[0][2].sum(axis=1).mean() == pytest.approx(5 / 6 * (1.5 * 0.001 + unseen**2), rel=0.1)
 
 
 @pytest.mark.parametrize(("sampling", "misfit"), [(0.3, 0), (0.01, 0.1)])

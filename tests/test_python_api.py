@@ -48,7 +48,7 @@ def test_a_frame_is_a_sheet_and_its_numbers_stay_numbers(results):
     "cells", [["1", "x"], ["12345678901234567890"], ["12E3"], ["1,5"], ["", "NA"], ["inf"]]
 )
 def test_identifiers_stay_text(cells):
-    assert typed("column", cells).to_list() == cells
+    assert typed(cells) == (str, cells)
 
 
 def test_a_bad_frame_is_named(cohort, sheet, tmp_path):

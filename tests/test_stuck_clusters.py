@@ -127,7 +127,7 @@ def test_a_lost_scheduler_is_one_message(dask, cohort, tmp_path, fate):
     dask.worker("--no-nanny")
     code = (
         "import os, signal; from streamfie import cli; from streamfie.models.solver import Ascent\n"
-        "from streamfie.engine import tiles; tiles.fits_one_worker = lambda *_: False; step = Ascent.step\n"
+        "from streamfie.engine import tiles; tiles.workers_needed = lambda *_: 2; step = Ascent.step\n"
         f"Ascent.step = lambda own: os.kill({dask.scheduler.pid}, signal.{fate}) or step(own); cli.main()"
     )
     inputs = ("--store", cohort / "store", "--atlas", cohort / "atlas.tsv", "--out", tmp_path / "out")

@@ -18,11 +18,11 @@ from streamfie.engine.reading import checked
 from streamfie.errors import InputError, some
 from streamfie.io import files
 from streamfie.io.progress import log
-from streamfie.models import choose
+from streamfie.models import choose, served_by
 from streamfie.models.new_types import probe_of, shaped_like, tally_new
 from streamfie.models.profiles import LEAST_MARKERS_APART
 from streamfie.options import BuildOptions, Compute, FitOptions, ReadOptions
-from streamfie.quality.checks import require_match, subsample
+from streamfie.quality.checks import checked_subsample
 from streamfie.readers.cohort import Sample
 from streamfie.readers.sheet import Sheet, SheetLike
 
@@ -63,6 +63,8 @@ def add_to_atlas(
             made = atlas_from(donors, before.markers, _recorded(before, BuildOptions), reading, workers)
         else:
             made = _extended(before, donors, reading, workers)
+    if lost := [name for name in served_by(before) if name not in served_by(made)]:
+        log.warning("The atlas no longer serves %s, which need reads of every cell type", ", ".join(lost))
     write_atlas(made, out)
     for name in names:
         _say_standing(made, name)
@@ -91,13 +93,21 @@ def _earlier_donors(atlas: Atlas, reading: ReadOptions, added: list[Sample]) -> 
     ]
     recorded = _recorded(atlas, ReadOptions)
     genome = {"cpgs": reading.cpgs, "fasta": reading.fasta}
-    has_lost_its_genome = (recorded.cpgs or recorded.fasta) and not any(genome.values())
-    if "edits" in atlas.provenance or asdict(recorded) | genome != asdict(reading) or has_lost_its_genome:
-        return []
-    if any(
-        stamp_files(donor)[0] != own["inputs"]["files"]
+    obstacles = [
+        f"{some(donor.paths)} has moved or changed"
         for donor, own in zip(earlier, references, strict=True)
+        if stamp_files(donor)[0] != own["inputs"]["files"]
+    ]
+    if "edits" in atlas.provenance:
+        obstacles.append("its cell types have been edited")
+    if asdict(recorded) | genome != asdict(reading) or (
+        (recorded.cpgs or recorded.fasta) and not any(genome.values())
     ):
+        obstacles.append("they were read with other options, or another genome file")
+    if references and obstacles:
+        log.info(
+            "The atlas cannot be built again from its own donors, since %s. It gains columns", obstacles[0]
+        )
         return []
     if repeated := sorted({donor.name for donor in earlier} & {donor.name for donor in added}):
         raise InputError(
@@ -143,7 +153,7 @@ def _require_matching(atlas: Atlas, donors: DonorSamples) -> None:
         has_reads = not atlas.counts or any(stored.receipt.kind == READS for stored in donors.each)
         fitting = Fitting.of(choose(None, atlas, has_reads, joint=False)(*bound), *bound)
         for stored in donors.each:
-            require_match(stored.receipt, subsample(stored), fitting.expected, has_unknowns=True)
+            checked_subsample(stored, fitting.expected, has_unknowns=True)
     except InputError as error:
         raise InputError(f"The new donors do not suit the atlas: {error}") from error
 

@@ -44,9 +44,7 @@ def import_atlas(
 
 
 def _import_tables(paths: list[str], thetas: files.PathLike | None, regions: files.PathLike | None) -> Atlas:
-    atlases = [
-        read_atlas(path, thetas if thetas and published.holds_lambdas(path) else None) for path in paths
-    ]
+    atlases = [_read_table(path, thetas) for path in paths]
     if thetas and not any(atlas.epistates for atlas in atlases):
         raise UsageError("--thetas goes with an Epistate lambdas table, and none was given.")
     parts: dict[str, Any] = {}
@@ -60,14 +58,19 @@ def _import_tables(paths: list[str], thetas: files.PathLike | None, regions: fil
                 raise InputError(
                     f"{path} holds {part.name}, and so does an earlier table. Give one table of each kind."
                 )
-    is_by_index = export.COUNTS_BY_INDEX in (files.split(path)[1] for path in paths)
-    coordinates = CPG_INDICES if is_by_index else atlases[0].coordinates
+    coordinates = next((atlas for atlas in atlases if atlas.counts), atlases[0]).coordinates
     atlas = replace(atlases[0], coordinates=coordinates, provenance={"imported": redacted(paths)}, **parts)
     if regions:
         atlas = replace(atlas, markers=read_regions(regions))
     elif by_marker := atlas.classes or atlas.epistates:
         atlas = replace(atlas, markers=by_marker.markers)
     return _with_theta_sites(atlas)
+
+
+def _read_table(path: str, thetas: files.PathLike | None) -> Atlas:
+    if files.split(path)[1] == export.COUNTS_BY_INDEX:
+        return replace(published.read(path, None), coordinates=CPG_INDICES)
+    return read_atlas(path, thetas if thetas and published.holds_lambdas(path) else None)
 
 
 def _import_folder(folder: str) -> Atlas:
@@ -100,10 +103,10 @@ def _with_theta_sites(atlas: Atlas) -> Atlas:
     """Thetas have no positions of their own; per-CpG counts over the same CpGs do."""
     if not atlas.counts or atlas.counts.is_summed or not atlas.epistates or atlas.epistates.sites is not None:
         return atlas
-    counts, n_cpgs = atlas.counts.within(atlas.epistates.markers.measured_in(atlas.coordinates))
+    rows, n_cpgs = atlas.counts.rows_within(atlas.epistates.markers.measured_in(atlas.coordinates))
     if (n_cpgs != atlas.epistates.n_cpgs).any():
         return atlas
-    return replace(atlas, epistates=replace(atlas.epistates, sites=counts.loci.start))
+    return replace(atlas, epistates=replace(atlas.epistates, sites=atlas.counts.loci.start[rows]))
 
 
 def convert_atlas(atlas: Atlas, to: str, cpgs: str | None = None, fasta: str | None = None) -> Atlas:

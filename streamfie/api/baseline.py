@@ -21,7 +21,7 @@ from streamfie.quality.baseline.verdict import LEAST_CONTROLS, outliers
 from streamfie.readers.cohort import read_metadata
 from streamfie.readers.sheet import Sheet, SheetLike
 from streamfie.results.baseline import Baseline, BaselineRecord, assay_of, require_room, write_baseline
-from streamfie.results.excess import UNEXPLAINED
+from streamfie.results.excess import UNEXPLAINED, require_free_name
 from streamfie.store import Entry, Store, Stored
 from streamfie.version import __version__
 
@@ -50,6 +50,7 @@ def build_baseline(
     sheet = Sheet.of(controls)
     opened = Store.open(store)
     chosen = ChosenAtlas.load(atlas, thetas, options)
+    require_free_name(editing.groups_of(options.group, chosen.atlas.cell_types))
     if out:
         require_room(out, (sheet.path, chosen.inputs.get("atlas"), thetas))
     entries = _entries_of(sheet, opened)

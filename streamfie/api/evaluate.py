@@ -1,5 +1,7 @@
 """Score results against known proportions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamfie.errors import InputError, some
@@ -13,7 +15,8 @@ from streamfie.results.tables import Results, loaded
 def evaluate(results: files.PathLike | Results, truth: files.PathLike) -> Scores:
     """A cell type that only one side names counts as 0 on the other."""
     found = loaded(results)
-    known = read_truth(files.absolute(truth))
+    groups = found.run.parameters.get("group", ())
+    known = {sample: _grouped(shares, groups) for sample, shares in read_truth(files.absolute(truth)).items()}
     scored = {e.sample: e for e in found.fitted if e.sample in known or ANY_SAMPLE in known}
     true_types = dict.fromkeys(name for shares in known.values() for name in shares)
     if not scored or true_types.keys().isdisjoint(found.run.cell_types):
@@ -30,3 +33,13 @@ def evaluate(results: files.PathLike | Results, truth: files.PathLike) -> Scores
         [[(known.get(sample) or known[ANY_SAMPLE]).get(name, 0) for name in names] for sample in scored]
     )
     return Scores.of(list(scored), names, Outcomes.of(list(scored.values()), shares))
+
+
+def _grouped(shares: dict[str, float], definitions: Sequence[str]) -> dict[str, float]:
+    """Summed as the fit's --group summed them."""
+    summed = dict(shares)
+    for definition in definitions:
+        group, _, listed = (part.strip() for part in definition.partition("="))
+        members = {listed, *(name.strip() for name in listed.split(",")), group}
+        summed[group] = sum(summed.pop(name, 0.0) for name in sorted(members))
+    return summed

@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from streamfie.core import hashing
 from streamfie.engine.batches import Batches
@@ -19,6 +17,9 @@ from streamfie.results import excess
 from streamfie.results.baseline import Baseline, assay_of, read_baseline
 from streamfie.results.tables import Results
 from streamfie.store.schema import Receipt
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # Raise this when a release changes any number in excess.tsv.
 REVISION = 2
@@ -88,7 +89,7 @@ class ChosenBaseline:
         refitted: Collection[str],
         previous: Results | None,
         workers: Workers,
-    ) -> pl.DataFrame:
+    ) -> "pl.DataFrame":
         """The rows of the `fitted` samples, in their order."""
         rows = {name: own for name, own in self._earlier_rows(previous).items() if name not in refitted}
         due = set(fitted) - rows.keys()

@@ -16,7 +16,7 @@ from streamfie.engine.planning import stamp_files
 from streamfie.errors import InputError, unknown_name
 from streamfie.io import files, tsv
 from streamfie.models.base import Model
-from streamfie.options import Compute, FitOptions, ReadOptions
+from streamfie.options import USUAL_MEMORY, FitOptions, ReadOptions
 from streamfie.quality.expectations import Expectations
 from streamfie.quality.marker_sums import MarkerSums
 from streamfie.quality.markers import Markers
@@ -147,9 +147,7 @@ def _origins(fitted: _Fitted) -> Iterator[bytes]:
         raise InputError(
             f"{', '.join(source.paths)}: changed or missing since the ingest. Ingest and fit again."
         )
-    reading = read_sample(
-        source, fitted.regions, ReadOptions(**receipt.options), Compute().memory_bytes // 8, names
-    )
+    reading = read_sample(source, fitted.regions, ReadOptions(**receipt.options), USUAL_MEMORY // 8, names)
     yield tsv.to_tsv(["read", "contig", "start", "end", "pattern", "count", *model.cell_types], ())
     for batch in reading.batches:
         reads = batch.take(batch.counts > 0)

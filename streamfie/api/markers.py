@@ -11,6 +11,7 @@ from streamfie.atlas import Counts, editing
 from streamfie.atlas.formats import export
 from streamfie.atlas.loading import read_regions
 from streamfie.atlas.markers import Groups, Marker, Stretch, select
+from streamfie.core.fragments import REGION_COUNTS
 from streamfie.core.regions import POSITIONS, Regions
 from streamfie.engine import cluster, stretches
 from streamfie.engine.donor_samples import read_donors, stored_donors
@@ -20,7 +21,7 @@ from streamfie.io import files, tsv
 from streamfie.io.outputs import ListedOutputs
 from streamfie.io.progress import log, track
 from streamfie.options import Compute, MarkerOptions, ReadOptions
-from streamfie.readers.sample import are_by_index
+from streamfie.readers.sample import are_by_index, formats_of
 from streamfie.readers.sheet import Sheet, SheetLike
 
 # As in UXM's smaller atlas.
@@ -76,7 +77,8 @@ def select_markers(
         markers = _choose(scope, allowed, list(groups.values()), options)
     if not markers:
         raise InputError(
-            "No marker was found. Lower --min-depth or --min-gap, or check that --include is of this genome."
+            "No marker was found. Lower --min-depth or --min-gap, or check that --include is of this genome. "
+            "Among few sites, lower --top too: one that two targets choose goes to neither."
         )
     targets = [marker.target for marker in markers if marker.score >= options.min_gap]
     good = [targets.count(target) for target in range(len(groups))]
@@ -97,6 +99,10 @@ def _from_sheet(
     stack: contextlib.ExitStack,
 ) -> _Scope:
     cohort = read_donors(sheet)
+    if any(entry.kind == REGION_COUNTS for entry in formats_of(cohort, reading)):
+        raise InputError(
+            f"{sheet} lists counts that are summed over windows. Markers are chosen from single CpGs."
+        )
     if allowed and are_by_index(cohort, allowed, reading):
         log.info(
             "With no CpG dictionary, the rows of --include are judged whole. Give --cpgs to look within them"
@@ -108,10 +114,6 @@ def _from_sheet(
         )
         pieces = stretches.in_pieces(within)
     donors = stack.enter_context(stored_donors(cohort, pieces, checked(reading, pieces), workers, None, out))
-    if donors.are_summed:
-        raise InputError(
-            f"{sheet} lists counts that are summed over windows. Markers are chosen from single CpGs."
-        )
     if donors.coordinates == POSITIONS:
         return _Scope(list(donors.by_type), stretches.from_donors(donors, pieces), donors.failed)
     least_cpgs = options.block_cpgs if options.method == "haplotype" else 1

@@ -3,8 +3,10 @@
 import os
 from dataclasses import replace
 
+import pyarrow as pa
+
 from streamfie.atlas import MAX_CELL_TYPES, Atlas
-from streamfie.atlas.formats import parquet, published
+from streamfie.atlas.formats import export, parquet, published
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError
 from streamfie.io import files, region_tables, tables
@@ -21,10 +23,16 @@ def _is_parquet(path: str) -> bool:
 def read_atlas(path: files.PathLike, thetas: files.PathLike | None = None) -> Atlas:
     """Load a published table or streamfie's own atlas. An Epistate lambdas table needs its `thetas`."""
     path = files.absolute(path)
+    folder, name = files.split(path)
+    if name == export.COUNTS_BY_INDEX:
+        raise InputError(
+            f"{path} has CpG indices, and needs its markers. Run `streamfie atlas import {folder}`."
+        )
     if _is_parquet(path):
         atlas = parquet.read(path)
     else:
         atlas = published.read(path, files.absolute(thetas) if thetas else None)
+    pa.default_memory_pool().release_unused()
     if len(atlas.cell_types) > MAX_CELL_TYPES:
         raise InputError(f"{path}: {len(atlas.cell_types)} cell types, over the limit of {MAX_CELL_TYPES}.")
     return atlas
@@ -37,7 +45,7 @@ def read_regions(source: files.PathLike) -> Regions:
     if typed and not files.exists(path):
         return typed
     if _is_parquet(path):
-        return parquet.read(path).markers
+        return parquet.read_markers(path)
     layout = sniff(path, 3, what="regions (contig, start, end)")
     coordinates = region_tables.coordinate_columns(layout)
     indices = [c for c in (layout.column("startcpg"), layout.column("endcpg")) if c is not None]

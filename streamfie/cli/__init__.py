@@ -53,6 +53,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # workers are the parallelism
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # one pool of freed memory, and not two
     gc.set_threshold(200_000)  # importing numba makes many objects, and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])

@@ -56,7 +56,12 @@ def fitted(results: "Results", out: str) -> None:
         log.warning("%d more samples are flagged; see samples.tsv", len(flagged) - SHOWN)
     if results.excess is not None:
         elevated = results.excess.filter("elevated")
-        names = [f"{name} in {sample}" for sample, name in elevated.select("sample", "cell_type").rows()]
+        names = [
+            f"{name} in {'the control ' * bool(note)}{sample}"
+            for sample, name, note in elevated.sort("note", maintain_order=True)
+            .select("sample", "cell_type", "note")
+            .rows()
+        ]
         log.info("Elevated above the controls: %s; see excess.tsv", some(names) or "nothing")
     for estimate in results.failed:
         log.error("%s failed: %s", estimate.sample, estimate.message)

@@ -19,7 +19,8 @@ from streamfie.options import Compute, MixOptions, ReadOptions, SimulationOption
 def simulate(**given: Any) -> None:
     """Write a cohort of indexed epireads, with its atlas and truth."""
     streamfie.simulate(**given)
-    log.info("Wrote samples.tsv, reads/, regions.bed, cpgs.bed, atlas.tsv and truth.tsv to %s", given["out"])
+    sheets = "samples.tsv, references.tsv" if given["options"].donors else "samples.tsv"
+    log.info("Wrote %s, reads/, regions.bed, cpgs.bed, atlas.tsv and truth.tsv to %s", sheets, given["out"])
 
 
 @click.command()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamfie.engine.tiles import LearningProblem
+from streamfie.engine.problems import LearningProblem
 from streamfie.io import files
 from streamfie.io.progress import log
 from streamfie.models.base import Statistics

@@ -103,7 +103,8 @@ def stored_donors(
         receipts = [stored.receipt for own in donors.values() for stored in own]
         if len({receipt.coordinates for receipt in receipts}) > 1:
             raise InputError(
-                f"{sheet} mixes pat or beta files with files that have positions. Give the CpG dictionary with --cpgs."
+                f"{sheet}: some donors have pat or beta files, and others have positions. "
+                "Give the CpG dictionary with --cpgs."
             )
         yield DonorSamples(donors, receipts[0].coordinates, failed)
 

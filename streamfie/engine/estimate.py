@@ -1,47 +1,70 @@
 """From stored samples to their estimates: whole samples as tasks, or a large one as tiles."""
 
 from collections.abc import Iterator, Sequence
+from concurrent import futures
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from streamfie.engine import tiles
-from streamfie.engine.cluster import Failure, Workers
+from streamfie.engine.cluster import Failure, Workers, guarded
 from streamfie.engine.fitting import Fitting, Solution, without_floor
 from streamfie.engine.outcome import Estimate
+from streamfie.engine.problems import LearningProblem, TiledProblem
 from streamfie.errors import InputError
 from streamfie.models.solver import Move
+from streamfie.quality.checks import checked_subsample
 from streamfie.quality.evidence import Evidence
 from streamfie.quality.flags import flags_of
 from streamfie.quality.intervals import CALLS_PER_FRAGMENT, Intervals, Optimum, intervals
 from streamfie.quality.qc.conversion import excess_failure
 from streamfie.store import Stored
+from streamfie.store.memory import in_memory
 
 # Blood donors who were left out of an atlas differ from it by this many times the squared misfit that they show.
 DONOR_OVER_MISFIT = 1.5
 # A sample with fewer blocks is not worth spreading over idle workers.
 BLOCKS_WORTH_SPREADING = 8
+FEW_BLOCKS = 3
 # EM only approaches 0, so a share of less than this much of one fragment is taken as absent.
 LEAST_FRAGMENTS_PRESENT = 0.01
 
 
 def estimate_each(samples: Sequence[Stored], fitting: Fitting, workers: Workers) -> Iterator[Estimate]:
     """Fit each sample on its own, yielding as they finish."""
+    workers = fitting.make_room(workers, samples)
     has_idle_workers = 2 * len(samples) <= workers.count
     whole: list[Stored] = []
     spread: list[Stored] = []
+    most_needed = 1
     for sample in samples:
         spans = tiles.spans_of(sample, fitting.model)
+        needed = tiles.workers_needed(spans, workers.memory)
         is_slow = len(spans) >= BLOCKS_WORTH_SPREADING or fitting.model.learns_atlas
-        if (has_idle_workers and is_slow) or not tiles.fits_one_worker(spans, workers.memory):
-            spread.append(sample)
-        else:
-            whole.append(sample)
+        (spread if needed > 1 or (has_idle_workers and is_slow) else whole).append(sample)
+        most_needed = max(most_needed, needed)
+    if most_needed > workers.count and len(spread) >= workers.count:
+        # Most blocks would be read again each round anyway, so the workers need not wait for each other.
+        whole += spread
+        spread = []
     for sample, outcome in workers.each(_estimate_in_task, whole, fitting, workers.memory):
         yield _outcome(sample, outcome)
-    for sample, outcome in Workers().each(_estimate, spread, fitting, workers):
-        yield _outcome(sample, outcome)
+    yield from _estimate_in_tiles(
+        spread, fitting, workers, max(min(workers.count // most_needed, len(spread)), 1)
+    )
+
+
+def _estimate_in_tiles(
+    samples: list[Stored], fitting: Fitting, workers: Workers, at_once: int
+) -> Iterator[Estimate]:
+    """Each sample gets its share of the workers, and a thread here for its solver."""
+    solvers = futures.ThreadPoolExecutor(at_once, "streamfie-solver")
+    try:
+        outcomes = solvers.map(lambda sample: guarded(_estimate, sample, fitting, workers, at_once), samples)
+        yield from map(_outcome, samples, outcomes)
+    finally:
+        solvers.shutdown(wait=False, cancel_futures=True)
 
 
 def _outcome(sample: Stored, outcome: Estimate | Failure) -> Estimate:
@@ -51,15 +74,16 @@ def _outcome(sample: Stored, outcome: Estimate | Failure) -> Estimate:
 
 
 def _estimate_in_task(sample: Stored, fitting: Fitting, memory: int) -> Estimate:
-    return _estimate(sample, fitting, Workers(memory))
+    return _estimate(sample, fitting, Workers.alone(memory), 1)
 
 
-def _estimate(sample: Stored, fitting: Fitting, workers: Workers) -> Estimate:
+def _estimate(sample: Stored, fitting: Fitting, workers: Workers, sharing: int) -> Estimate:
     model = fitting.model.allowing_for(excess_failure(sample.receipt.qc))
-    subsample = fitting.checked_subsample(sample)
-    plans = tiles.plan_tiles([sample], tiles.spans_of(sample, model), workers)
-    kind = tiles.LearningProblem if model.learns_atlas else tiles.TiledProblem
-    problem = kind(workers, plans, workers.share(model))
+    if len(sample.receipt.row_groups) <= FEW_BLOCKS and not workers.are_elsewhere:
+        sample = in_memory(sample)  # the checks would read it all too
+    subsample = checked_subsample(sample, fitting.expected, fitting.options.unknowns > 0)
+    kind = LearningProblem if model.learns_atlas else TiledProblem
+    problem = kind(workers, [sample], tiles.spans_of(sample, model), model, sharing)
     solve = _least_squares if model.least_squares_rounds else _most_likely
     solution = solve(problem, fitting)
     of_types, of_stand_ins = np.split(without_floor(solution.proportions[0]), [len(model.cell_types)])
@@ -95,7 +119,7 @@ def _estimate(sample: Stored, fitting: Fitting, workers: Workers) -> Estimate:
     )
 
 
-def _most_likely(problem: tiles.TiledProblem, fitting: Fitting) -> Solution:
+def _most_likely(problem: TiledProblem, fitting: Fitting) -> Solution:
     ascent = fitting.ascent(problem, Move(fitting.model.uniform(1)))
     if not ascent.statistics.weight[0]:
         raise fitting.no_calls()
@@ -103,7 +127,7 @@ def _most_likely(problem: tiles.TiledProblem, fitting: Fitting) -> Solution:
     return Solution.of(ascent)
 
 
-def _least_squares(problem: tiles.TiledProblem, fitting: Fitting) -> Solution:
+def _least_squares(problem: TiledProblem, fitting: Fitting) -> Solution:
     model = fitting.model
     coefficients = model.uniform(1)
     for _ in range(model.least_squares_rounds):
@@ -114,7 +138,7 @@ def _least_squares(problem: tiles.TiledProblem, fitting: Fitting) -> Solution:
     return Solution(coefficients, statistics, model.least_squares_rounds, converged=True)
 
 
-def _intervals(problem: tiles.TiledProblem, solution: Solution, fitting: Fitting, misfit: float) -> Intervals:
+def _intervals(problem: TiledProblem, solution: Solution, fitting: Fitting, misfit: float) -> Intervals:
     model = fitting.model
     statistics = solution.statistics
     if statistics.curvature is None:  # EM has not needed it

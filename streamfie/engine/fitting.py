@@ -7,14 +7,13 @@ import numpy as np
 
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.summary import inseparable
-from streamfie.core.fragments import Fragments
 from streamfie.core.regions import Regions
+from streamfie.engine.cluster import Workers, bytes_of
 from streamfie.engine.outcome import Estimate
 from streamfie.errors import InputError, some
 from streamfie.models.base import Model, Statistics
 from streamfie.models.solver import FLOOR, AlternatingAscent, Ascent, Move, Problem
 from streamfie.options import FitOptions
-from streamfie.quality import checks
 from streamfie.quality.expectations import Expectations
 from streamfie.store import Stored
 
@@ -22,6 +21,12 @@ from streamfie.store import Stored
 TOLERANCE = 1e-4
 LEARNING_TOLERANCE = 1e-2
 MOST_PAIRS_FLAGGED = 5
+# What a fit takes beside its resident blocks: for the block in hand, for the flags, and for the rates being learnt.
+BYTES_PER_ROW = 500
+BYTES_PER_SITE = 20
+COPIES_OF_MARKER_RATES = 6
+COPIES_OF_LEARNT_RATES = 2
+OVERHEAD = 1.1
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Fitting:
     groups: np.ndarray  # (reported names, cell types): which cell types each name sums
     expected: Expectations
     flags: tuple[str, ...]  # those that the atlas gives every sample
+    atlas_bytes: int  # which the client holds
 
     @staticmethod
     def of(model: Model, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> "Fitting":
@@ -63,12 +69,25 @@ class Fitting:
             if not (groups[:, a] @ groups[:, b])
         ]
         expected = Expectations.of(atlas, model, regions, coordinates)
-        return Fitting(model, options, groups, expected, tuple(flags[:MOST_PAIRS_FLAGGED]))
+        return Fitting(model, options, groups, expected, tuple(flags[:MOST_PAIRS_FLAGGED]), bytes_of(atlas))
 
-    def checked_subsample(self, sample: Stored) -> Fragments:
-        rows = checks.subsample(sample)
-        checks.require_match(sample.receipt, rows, self.expected, self.options.unknowns > 0)
-        return rows
+    def make_room(
+        self, workers: Workers, samples: Sequence[Stored], needs_whole_model: bool = True
+    ) -> Workers:
+        """The workers, with the memory that is left to fit these samples in."""
+        held = bytes_of(self.expected)
+        if needs_whole_model or not workers.are_elsewhere:
+            held += bytes_of(self.model) * (1 + COPIES_OF_LEARNT_RATES * self.model.learns_atlas)
+        if not workers.are_elsewhere:
+            held += self.atlas_bytes
+        blocks = (group for sample in samples for group in sample.receipt.row_groups)
+        largest = max(
+            (BYTES_PER_ROW * rows + BYTES_PER_SITE * sites for _, _, rows, sites in blocks), default=0
+        )
+        least = largest + COPIES_OF_MARKER_RATES * self.expected.rates.nbytes
+        return workers.beside(
+            int(held * OVERHEAD), least, f"{self.model.name} with this atlas and these samples"
+        )
 
     def no_calls(self) -> InputError:
         return InputError(

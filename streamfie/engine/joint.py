@@ -12,12 +12,15 @@ from streamfie.engine.checkpoint import Checkpoint
 from streamfie.engine.cluster import Failure, Workers
 from streamfie.engine.fitting import Fitting, Solution
 from streamfie.engine.outcome import Estimate
+from streamfie.engine.problems import LearningProblem
 from streamfie.errors import InputError
 from streamfie.io.progress import log, track
 from streamfie.models.learning import LearningModel
 from streamfie.models.simplex import normalised
 from streamfie.models.solver import Ascent, Move
+from streamfie.quality.checks import checked_subsample
 from streamfie.quality.evidence import Evidence
+from streamfie.quality.expectations import Expectations
 from streamfie.quality.flags import flags_of
 from streamfie.quality.marker_sums import MarkerSums
 from streamfie.store import Stored
@@ -46,13 +49,12 @@ def estimate_jointly(
             f"A joint fit takes at most {MAX_SAMPLES:,} samples, not {len(samples):,}. Learn the atlas from a "
             "store of fewer, then fit all of them with its fitted_atlas.tsv."
         )
-    diagnosed = {
-        sample.receipt.sample: outcome for sample, outcome in workers.each(_diagnose, samples, fitting)
-    }
+    workers = fitting.make_room(workers, samples, needs_whole_model=False)
+    outcomes = workers.each(_diagnose, samples, fitting.expected, options.unknowns > 0)
+    diagnosed = {sample.receipt.sample: outcome for sample, outcome in outcomes}
     failed = {name: outcome.message for name, outcome in diagnosed.items() if isinstance(outcome, Failure)}
     while samples := [sample for sample in samples if sample.receipt.sample not in failed]:
-        plans = tiles.plan_tiles(samples, tiles.joint_spans(samples, model), workers)
-        problem = tiles.LearningProblem(workers, plans, workers.share(model))
+        problem = LearningProblem(workers, samples, tiles.joint_spans(samples, model), model)
         best = fitting.ascent(problem, Move(model.uniform(len(samples))))
         if not (empty := list(itertools.compress(samples, best.statistics.weight == 0))):
             break
@@ -75,16 +77,16 @@ def _rounds(ascent: Ascent, most: int) -> Iterator[int]:
         yield ascent.rounds
 
 
-def _diagnose(sample: Stored, fitting: Fitting) -> _Diagnosis:
+def _diagnose(sample: Stored, expected: Expectations, has_unknowns: bool) -> _Diagnosis:
     evidence = Evidence(
         receipt=sample.receipt,
-        subsample=fitting.checked_subsample(sample),
+        subsample=checked_subsample(sample, expected, has_unknowns),
         sums=MarkerSums.concat([MarkerSums.of(rows, None) for rows in sample.row_groups()]),
-        expected=fitting.expected,
+        expected=expected,
         covered=sample.receipt.regions_covered,
         fitted_shares=None,
         stand_ins={},
-        has_unknowns=fitting.options.unknowns > 0,
+        has_unknowns=has_unknowns,
     )
     return _Diagnosis(flags_of(evidence), evidence.unexplained)
 
@@ -101,7 +103,7 @@ def _loose_unknowns(shares: np.ndarray, model: LearningModel) -> list[str]:
     return flags
 
 
-def _best_start(best: Ascent, problem: tiles.LearningProblem, fitting: Fitting) -> Ascent:
+def _best_start(best: Ascent, problem: LearningProblem, fitting: Fitting) -> Ascent:
     options = fitting.options
     rounds = min(TRIAL_ROUNDS, options.max_rounds)
     best.run(rounds)
@@ -124,7 +126,7 @@ def _conclude(
     fitting: Fitting,
     diagnosed: dict[str, _Diagnosis],
 ) -> tuple[list[Estimate], Atlas]:
-    assert isinstance(ascent.problem, tiles.LearningProblem)
+    assert isinstance(ascent.problem, LearningProblem)
     known = len(model.cell_types) - model.unknowns
     by_share = known + np.argsort(-ascent.proportions[:, known:].mean(axis=0), kind="stable")
     order = np.concatenate([np.arange(known), by_share])

@@ -15,7 +15,7 @@ from streamfie.options import ReadOptions
 from streamfie.quality.qc import qc_flags
 from streamfie.readers import cpgs
 from streamfie.readers.cohort import Sample
-from streamfie.readers.pieces import collapse
+from streamfie.readers.pieces import collapse_each
 from streamfie.readers.sample import read_sample
 from streamfie.store import Store, parquet
 from streamfie.store.schema import Receipt, Record
@@ -135,5 +135,5 @@ def _ingest_sample(job: Job, shared: tuple[Store, Regions, ReadOptions, int]) ->
         qc=reading.qc,
         notes=redacted(reading.account.notes),
     )
-    batches = (collapse(batch, reading.regions) for batch in reading.batches)
+    batches = collapse_each(reading.batches, reading.regions)
     return parquet.write_sample(store.data_path(sample.name), sample.name, batches, receipt)

@@ -1,30 +1,26 @@
-"""Cut a fit into tiles, keep them on the workers, and sum their statistics in a fixed order.
+"""Cut a fit into tiles, which stay on the workers.
 
 A block is the unit of summing and depends only on the data. A tile is a run of blocks and is the
 unit of scheduling. So neither the workers nor the memory budget can change a result.
 """
 
 import copy
-import functools
-import itertools
-import operator
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from streamfie.core.ragged import run_edges
-from streamfie.engine.cluster import Handle, Workers
-from streamfie.models.base import Block, Influence, Model, Statistics
-from streamfie.models.learning import LearningBlock, LearningModel, Rates
-from streamfie.models.solver import Move
+from streamfie.models.base import Block, Model
+from streamfie.models.learning import LearningModel
 from streamfie.quality.marker_sums import MarkerSums
 from streamfie.store import Stored
 
-# The rest of a worker's memory goes to the libraries, the atlas and the block in hand.
-RESIDENT_SHARE = 0.22
-TILES_PER_WORKER = 4
+# Of the memory that a worker has to work in. The allocator keeps some of the rest.
+RESIDENT_SHARE = 0.6
+TILES_PER_WORKER = 2
 # A joint block's CpGs. Fewer would make its statistics, which are per sample, larger than its data.
 JOINT_BLOCK_CPGS = 4096
 # The reads of more samples than this get a shorter block, so that it stays the same size.
@@ -68,16 +64,17 @@ def joint_spans(samples: Sequence[Stored], model: LearningModel) -> list[Span]:
     return spans
 
 
-def fits_one_worker(spans: Sequence[Span], memory: int) -> bool:
-    return sum(span.nbytes for span in spans) <= RESIDENT_SHARE * memory
+def workers_needed(spans: Sequence[Span], memory: int) -> int:
+    """To keep all these blocks in memory."""
+    return math.ceil(sum(span.nbytes for span in spans) / (RESIDENT_SHARE * memory))
 
 
-def plan_tiles(samples: Sequence[Stored], spans: Sequence[Span], workers: Workers) -> list[TilePlan]:
+def plan_tiles(samples: Sequence[Stored], spans: Sequence[Span], count: int, memory: int) -> list[TilePlan]:
     """Tiles of about equal size, of which as many are resident as the budget allows."""
-    budget = RESIDENT_SHARE * workers.memory * workers.count
+    budget = RESIDENT_SHARE * memory * count
     ends = np.cumsum([span.nbytes for span in spans])
     n_resident = int(np.searchsorted(ends, budget, side="right"))
-    n_tiles = 1 if workers.count == 1 else TILES_PER_WORKER * workers.count
+    n_tiles = 1 if count == 1 else TILES_PER_WORKER * count
     plans = []
     for is_resident, numbers in ((True, range(n_resident)), (False, range(n_resident, len(spans)))):
         runs = [run for run in np.array_split(np.array(numbers), n_tiles) if len(run)]
@@ -114,112 +111,29 @@ class Tile:
             yield self.model.block([rows], *regions)
 
 
-def e_step(tile: Tile, move: Move) -> list[Statistics]:
-    return [block.statistics(move.proportions, None, move.curvature) for block in tile.blocks()]
+class Portion:
+    """A model on its way to the worker of one tile. Only that tile's rows of its large tables are sent."""
+
+    def __init__(self, model: Model, plan: TilePlan) -> None:
+        self.model = model
+        self.regions = slice(plan.spans[0].first_region, plan.spans[-1].stop_region)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        bare = copy.copy(self.model)
+        rows = dict.fromkeys(bare.by_region, self.regions)
+        for name in bare.by_locus:
+            rows[name] = slice(*bare.loci.offsets[[self.regions.start, self.regions.stop]])
+        tables = {name: vars(bare).pop(name) for name in rows}
+        return _arrived, (
+            bare,
+            {name: (len(table), rows[name], table[rows[name]]) for name, table in tables.items()},
+        )
 
 
-def _influence(tile: Tile, proportions: np.ndarray, directions: np.ndarray) -> list[Influence]:
-    return [block.influence(proportions, directions) for block in tile.blocks()]
-
-
-def _marker_sums(tile: Tile) -> list[MarkerSums]:
-    if len(tile.marker_sums) < len(tile.plan.spans):
-        for _ in tile.blocks():  # it is not resident, and has not been read on this worker
-            pass
-    return [tile.marker_sums[span] for span in tile.plan.spans]
-
-
-def _total(terms: list[Any]) -> Any:
-    return functools.reduce(operator.add, terms)
-
-
-class TiledProblem:
-    def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
-        self.workers = workers
-        self.tiles = workers.start(Tile, plans, [model] * len(plans))
-
-    def over_blocks(self, handles: list[Handle]) -> list[Any]:
-        return [block for tile in self.workers.gather(handles) for block in tile]
-
-    def on_each_block(self, function: Callable[..., list[Any]], *shared: Any) -> list[Any]:
-        """function(tile, *shared) gives a value for each of a tile's blocks."""
-        columns = ([value] * len(self.tiles) for value in shared)
-        return self.over_blocks(self.workers.start(function, self.tiles, *columns))
-
-    def evaluate(self, move: Move) -> Statistics:
-        return _total(self.on_each_block(e_step, move))
-
-    def accept(self) -> None:
-        pass
-
-    def influence(self, proportions: np.ndarray, directions: np.ndarray) -> Influence:
-        return _total(self.on_each_block(_influence, proportions, directions))
-
-    def marker_sums(self) -> MarkerSums:
-        return MarkerSums.concat(self.on_each_block(_marker_sums))
-
-
-@dataclass(frozen=True)
-class Shard:
-    """A tile's part of the atlas after a move. It stays on its worker; only the statistics are sent."""
-
-    rates: list[Rates]
-    statistics: list[Statistics]
-
-
-def _learning_blocks(tile: Tile) -> Iterator[LearningBlock]:
-    return cast(Iterator[LearningBlock], tile.blocks())
-
-
-def advance(tile: Tile, shard: Shard | None, move: Move) -> Shard:
-    moved = Shard([], [])
-    for number, block in enumerate(_learning_blocks(tile)):
-        rates = block.moved(shard.rates[number] if shard else None, move)
-        moved.rates.append(rates)
-        moved.statistics.append(block.statistics(move.proportions, rates.present, move.curvature))
-    return moved
-
-
-def _statistics(shard: Shard) -> list[Statistics]:
-    return shard.statistics
-
-
-def _fitted_counts(tile: Tile, shard: Shard, proportions: np.ndarray) -> list[np.ndarray]:
-    blocks = zip(_learning_blocks(tile), shard.rates, strict=True)
-    return [block.fitted_counts(proportions, rates.present) for block, rates in blocks]
-
-
-class LearningProblem(TiledProblem):
-    """Tiles that each own the atlas rates of their regions."""
-
-    def __init__(self, workers: Workers, plans: Sequence[TilePlan], model: Handle) -> None:
-        super().__init__(workers, plans, model)
-        self.shards: list[Handle] = [None] * len(plans)
-        self.trial = self.shards
-        self.blocks_per_tile = [len(plan.spans) for plan in plans]
-
-    def restarted(self) -> "LearningProblem":
-        """The same tiles, back at the atlas's own rates."""
-        fresh = copy.copy(self)
-        fresh.shards = [None] * len(self.tiles)
-        return fresh
-
-    def evaluate(self, move: Move) -> Statistics:
-        self.trial = self.workers.start(advance, self.tiles, self.shards, [move] * len(self.tiles))
-        return _total(self.over_blocks(self.workers.start(_statistics, self.trial)))
-
-    def accept(self) -> None:
-        self.shards = self.trial
-
-    def rates(self) -> list[Rates]:
-        """Every block's, in order."""
-        return [rates for shard in self.workers.gather(self.shards) for rates in shard.rates]
-
-    def restore(self, rates: list[Rates]) -> None:
-        edges = itertools.pairwise(np.cumsum([0, *self.blocks_per_tile]))
-        self.shards = self.trial = [self.workers.share(Shard(rates[first:stop], [])) for first, stop in edges]
-
-    def fitted_counts(self, proportions: np.ndarray) -> np.ndarray:
-        """The re-estimated atlas: methylated counts over depths, each (sites, cell types)."""
-        handles = self.workers.start(_fitted_counts, self.tiles, self.shards, [proportions] * len(self.tiles))
-        return np.concatenate(self.over_blocks(handles), axis=1)
+def _arrived(model: Model, tables: dict[str, tuple[int, slice, np.ndarray]]) -> Model:
+    """The tables keep their shape, so that rows keep their numbers. Zeros that are never touched take no memory."""
+    for name, (length, rows, values) in tables.items():
+        table = np.zeros((length, *values.shape[1:]), values.dtype)
+        table[rows] = values
+        setattr(model, name, table)
+    return model

@@ -103,10 +103,9 @@ def try_folds(donors: DonorSamples, markers: Regions, design: Design, workers: W
         fold = _fold(atlas, left_out, design, kind_of_mixtures(donors))
         recipes = list(_recipes(fold, design, len(folds), np.random.default_rng([design.seed, number])))
         label = f"Fold {number + 1} of {len(folds)}"
-        batches = _batches(recipes, fold, workers)
-        trials += itertools.chain(
-            *workers.all(_try, batches, fold, workers.memory, label=label, unit="batch")
-        )
+        beside = fold.fittings[0].make_room(workers, absent)
+        batches = _batches(recipes, fold, beside)
+        trials += itertools.chain(*beside.all(_try, batches, fold, beside.memory, label=label, unit="batch"))
     return trials
 
 
@@ -141,10 +140,11 @@ def _fold(atlas: Atlas, left_out: list[list[Stored]], design: Design, kind: str)
 
 
 def _profile(atlas: Atlas, kind: str) -> np.ndarray:
-    counts, n_loci = atlas.part(Counts).by_region(atlas.markers, atlas.coordinates)
-    calls = row_sums(counts.depth.sum(axis=1), n_loci)
+    counts = atlas.part(Counts)
+    rows, n_loci = counts.rows_by_region(atlas.markers, atlas.coordinates)
+    calls = row_sums(counts.depth.sum(axis=1)[rows], n_loci)
     sizes = atlas.part(States).fragments.sum(axis=(1, 2)) if kind == READS else calls
-    return sizes * len(counts.loci) / calls.sum()
+    return sizes * len(rows) / calls.sum()
 
 
 def _ranks(distinctness: np.ndarray) -> np.ndarray:
@@ -232,5 +232,5 @@ def _fit(recipe: _Recipe, parts: dict[int, Fragments], fold: _Fold, memory: int)
     rows = collapse(Fragments.concat(list(parts.values())), fold.regions)
     mixture = held("mixture", rows, fold.kind, fold.coordinates)
     for fitting in fold.fittings[: 1 if recipe.setting else None]:
-        (estimate,) = estimate_each([mixture], fitting, Workers(memory))
+        (estimate,) = estimate_each([mixture], fitting, Workers.alone(memory))
         yield Trial(recipe.setting, sizes / sizes.sum(), replace(estimate, model=fitting.model.name))

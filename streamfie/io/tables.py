@@ -15,8 +15,8 @@ from streamfie.io import bgzf
 from streamfie.io.layout import MAX_LINE_BYTES, NOT_DATA, NUMBER, Layout, decode, unix_lines
 from streamfie.io.tsv import to_tsv
 
-CHUNK_BYTES = 1 << 24
-BLOCK_BYTES = 1 << 21
+CHUNK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 19
 MISSING = ("", ".", "-", "NA", "na", "N/A", "n/a", "#N/A", "nan", "NaN", "NAN", "null", "NULL", "None")
 _MAY_BEGIN_NOT_DATA = np.frombuffer(b"#\"'tb \t\r\n,;|", np.uint8)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*")
@@ -121,7 +121,10 @@ def chunks(layout: Layout) -> Iterator[Table]:
 
 
 def read(layout: Layout) -> Table:
-    parts = list(chunks(layout))
+    return joined(layout, list(chunks(layout)))
+
+
+def joined(layout: Layout, parts: list[Table]) -> Table:
     if not parts:
         raise InputError(f"{layout.path}: the table has a header but no rows.")
     columns = {name: [part.cells[name] for part in parts] for name in parts[0].cells.column_names}

@@ -83,13 +83,16 @@ def store_scaled(product: np.ndarray, out: np.ndarray, least: float) -> float:
 
 
 @vector_kernel
-def multiply_rates(codes: np.ndarray, rates: np.ndarray, product: np.ndarray) -> float:
-    """The chance of one row's calls at each column's rates. Returns the log of what it was divided by."""
+def multiply_rates(codes: np.ndarray, rates: np.ndarray, first_locus: int, product: np.ndarray) -> float:
+    """The chance of one row's calls at each column's rates, which begin at a locus.
+
+    Returns the log of what it was divided by.
+    """
     log_scale = 0.0
     for column in range(len(product)):
         product[column] = 1.0
     for number in range(len(codes)):
-        rate = rates[codes[number] >> 1]
+        rate = rates[np.uint64((codes[number] >> 1) - first_locus)]
         is_methylated = np.int64(codes[number] & 1)
         offset = np.float64(1 - is_methylated)
         sign = np.float64(2 * is_methylated - 1)
@@ -112,7 +115,7 @@ def multiply_calls(
     log_scale = 0.0
     for row in range(len(out)):
         codes = located.codes[located.offsets[row] : located.offsets[row + 1]]
-        log_scale += located.counts[row] * multiply_rates(codes, rates, product)
+        log_scale += located.counts[row] * multiply_rates(codes, rates, 0, product)
         scales[row] = store_scaled(product, out[row], LEAST_LIKELIHOOD)
     return log_scale
 
@@ -176,20 +179,50 @@ def e_step(
 
 
 @vector_kernel
+def e_step_at_rates(
+    located: Located,
+    rates: np.ndarray,
+    proportions: np.ndarray,
+    product: np.ndarray,
+    evidence: np.ndarray,
+    gradient: np.ndarray,
+    scores: np.ndarray,
+) -> float:
+    """`multiply_calls` and `e_step` in one pass, for rates that change every round. Returns the first's log."""
+    _, _, counts, offsets, codes = located
+    log_scale = 0.0
+    for row in range(len(counts)):
+        log_scale += counts[row] * multiply_rates(codes[offsets[row] : offsets[row + 1]], rates, 0, product)
+        evidence[row] = _evidence(product, proportions)
+        inverse = 1.0 / evidence[row]
+        weight = counts[row] * inverse
+        for column in range(len(gradient)):
+            gradient[column] += weight * product[column]
+        if len(scores):
+            root = np.sqrt(counts[row])
+            score = scores[row]
+            for column in range(len(score)):
+                score[column] = root * inverse * product[column] - root
+    return log_scale
+
+
+@vector_kernel
 def add_expected_calls(
-    located: Located, likelihoods: np.ndarray, proportions: np.ndarray, posterior: np.ndarray, out: np.ndarray
+    located: Located, rates: np.ndarray, proportions: np.ndarray, product: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add each row's fragments, split by posterior, to out[methylated, locus] for each of its calls."""
+    """Add each row's fragments, split by posterior, to out[methylated, locus] for each of its calls.
+
+    The posteriors still lack their factor of `proportions`.
+    """
     _, _, counts, offsets, codes = located
     for row in range(len(counts)):
-        likelihood = likelihoods[row]
-        weight = counts[row] / _evidence(likelihood, proportions)
-        for column in range(len(posterior)):
-            posterior[column] = weight * likelihood[column] * proportions[column]
-        for call in range(offsets[row], offsets[row + 1]):
-            total = out[codes[call] & 1, codes[call] >> 1]
-            for column in range(len(posterior)):
-                total[column] += posterior[column]
+        own = codes[offsets[row] : offsets[row + 1]]
+        multiply_rates(own, rates, 0, product)
+        weight = counts[row] / _evidence(product, proportions)
+        for code in own:
+            total = out[code & 1, code >> 1]
+            for column in range(len(product)):
+                total[column] += weight * product[column]
 
 
 @kernel

@@ -53,7 +53,10 @@ def _begins_alignments(data: np.ndarray, at: int, contig: int) -> bool:
     """Whether sound records of one contig follow each other, in order, from here to the one that the data cut."""
     position = -1
     while at + 12 <= len(data):
-        if bam.int32(data, at + 4 + bam.CONTIG) != contig or bam.int32(data, at + 4 + bam.POSITION) < position:
+        if (
+            bam.int32(data, at + 4 + bam.CONTIG) != contig
+            or bam.int32(data, at + 4 + bam.POSITION) < position
+        ):
             return False
         if position >= 0 and at + 4 + bam.int32(data, at) > len(data):
             break
@@ -99,7 +102,12 @@ def seek(
     while block_size(raw, at) and raw_start + at < bounds[1]:
         size = block_size(raw, at)
         # Only a guide, since nothing checks it. The block that is chosen is inflated whole, and looked at again.
-        inflate(decompressor, raw[at : at + size], scratch[: PEEK_BYTES + LONGEST_MATCH], scratch[-8:].view(np.int64))
+        inflate(
+            decompressor,
+            raw[at : at + size],
+            scratch[: PEEK_BYTES + LONGEST_MATCH],
+            scratch[-8:].view(np.int64),
+        )
         if not 0 <= _first_record(scratch[:PEEK_BYTES], layout, contig)[1] < position:
             break
         best = at

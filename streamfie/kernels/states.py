@@ -19,7 +19,8 @@ class StateTables(NamedTuple):
     weights: np.ndarray  # (regions, states, columns)
     is_even: np.ndarray  # the regions where no column has any unevenness
     unevenness: np.ndarray  # (regions, columns): the weight of the rates by CpG, against the states
-    cpg_rates: np.ndarray  # (loci, columns)
+    cpg_rates: np.ndarray  # (loci, columns), of only the other regions
+    loci_left_out: np.ndarray  # of `cpg_rates`, before each region
 
 
 @kernel
@@ -66,7 +67,7 @@ def state_likelihoods(
     chances: (chosen rows, states), divided on entry by exp(log_scales), which is updated.
     """
     _, regions, _, offsets, codes = located
-    weights, is_even, unevenness, rates = tables
+    weights, is_even, unevenness, rates, loci_left_out = tables
     mixed = scratch[0]
     own = scratch[1]
     for number in range(len(rows)):
@@ -80,7 +81,9 @@ def state_likelihoods(
             for column in range(len(mixed)):
                 mixed[column] += chance * weight[column]
         if not is_even[region]:
-            own_scale = multiply_rates(codes[offsets[row] : offsets[row + 1]], rates, own)
+            own_scale = multiply_rates(
+                codes[offsets[row] : offsets[row + 1]], rates, loci_left_out[region], own
+            )
             common_scale = max(own_scale, log_scales[number])
             by_state = np.exp(log_scales[number] - common_scale)
             by_cpg = np.exp(own_scale - common_scale)

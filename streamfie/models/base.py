@@ -112,9 +112,13 @@ class Model(ABC):
     donor_leaks: np.ndarray | float = np.nan  # as in `Donors`, where the atlas has measured them
     unseen_misfit: ClassVar[float] = 0.0  # added to that which the sample shows
     takes_prior: ClassVar[bool] = True  # whether --atlas-prior acts
+    # Its large tables that have a row for each region, or for each of its `loci`. A tile gets only its own rows.
+    by_region: ClassVar[tuple[str, ...]] = ()
+    by_locus: ClassVar[tuple[str, ...]] = ()
     class_rule: ClassRule | None = None
     # The chance that an unmethylated CpG reads as methylated. The published models take no account of it.
     conversion_failure = 0.0
+    loci: Any  # if it has tables by locus
     used: np.ndarray  # which of the store's regions the atlas covers
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
@@ -187,4 +191,7 @@ def padded_width(columns: int) -> int:
 def padded(values: np.ndarray) -> np.ndarray:
     """With the last column repeated. The copies get a proportion of 0."""
     columns = values.shape[-1]
-    return np.ascontiguousarray(values[..., np.minimum(np.arange(padded_width(columns)), columns - 1)])
+    wide = np.empty((*values.shape[:-1], padded_width(columns)), values.dtype)
+    wide[..., :columns] = values
+    wide[..., columns:] = values[..., -1:]
+    return wide

@@ -88,6 +88,7 @@ class L1Projection(Model):
     citation = CELFIE_PAPER
     needs = Counts
     needs_reads = False
+    by_locus = ("rates",)
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)

@@ -7,8 +7,8 @@ import numpy as np
 from streamfie.atlas import Atlas, Counts
 from streamfie.core.fragments import Fragments
 from streamfie.core.regions import Regions
-from streamfie.models.base import Model, padded
-from streamfie.models.loci import place_counts, with_prior
+from streamfie.models.base import Model, padded, padded_width
+from streamfie.models.loci import place_runs, with_prior
 from streamfie.models.patterns import Patterns
 from streamfie.options import FitOptions
 
@@ -21,13 +21,16 @@ class CelfieIsh(Model):
     citation = CELFIE_ISH_PAPER
     needs = Counts
     gives_origins = True
+    by_locus = ("rates",)
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        self.loci, counts = place_counts(atlas, regions, coordinates)
+        self.loci, runs = place_runs(atlas, regions, coordinates)
         self.used = np.diff(self.loci.offsets) > 0
-        _, _, rates = with_prior(counts.methylated, counts.depth, options.atlas_prior)
-        self.rates = padded(rates)
+        self.rates = np.empty((len(self.loci.sites), padded_width(len(self.cell_types))))
+        for run in runs:
+            _, _, rates = with_prior(run.methylated, run.depth, options.atlas_prior)
+            self.rates[run.loci] = padded(rates)
 
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
         (fragments,) = samples

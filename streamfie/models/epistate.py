@@ -23,6 +23,7 @@ class Epistate(Model):
     citation = CELFIE_ISH_PAPER
     needs = Epistates
     takes_prior = False
+    by_region = ("weights",)
     gives_origins = gives_intervals = True
     unseen_misfit = UxmStates.unseen_misfit  # the published tables are of the same sorted cells
 

@@ -17,8 +17,8 @@ from streamfie.core.ragged import offsets_of
 from streamfie.core.regions import Regions
 from streamfie.kernels.states import StateTables, state_likelihoods
 from streamfie.models import states
-from streamfie.models.base import ClassRule, Model, as_read, padded
-from streamfie.models.loci import Located, Loci, place_counts
+from streamfie.models.base import ClassRule, Model, as_read, padded, padded_width
+from streamfie.models.loci import Located, Loci, place_runs
 from streamfie.models.patterns import Patterns
 from streamfie.models.profiles import Profiles, is_unlike_every_type
 from streamfie.models.states import HALF_METHYLATED, STATES, WHOLLY_UNMETHYLATED, Merged
@@ -32,39 +32,44 @@ class StateModel(Model):
     """Subclasses say where the weights come from."""
 
     gives_origins = gives_intervals = True
+    by_region = ("weights", "unevenness")
     loci: Loci
 
     def set_weights(self, weights: np.ndarray, unevenness: np.ndarray, cpg_rates: np.ndarray) -> None:
-        """weights: (regions, cell types, states). The others are those of `Profiles`."""
-        methylation = 1 - weights[self.used] @ STATES
+        """weights: (regions, cell types, states). The others are those of `Profiles`, with only uneven regions' CpGs."""
+        methylation = 1 - (weights @ STATES.astype(weights.dtype))[self.used]
         self.stand_ins = tuple(
             name for name, state in STAND_INS.items() if is_unlike_every_type(1 - STATES[state], methylation)
         )
-        pure = np.eye(len(STATES), dtype=np.float32)[[STAND_INS[name] for name in self.stand_ins]]
-        columns = np.concatenate([weights, np.broadcast_to(pure, (len(weights), *pure.shape))], axis=1)
+        n_types = len(self.cell_types)
+        n_columns = n_types + len(self.stand_ins)
+        self.weights = np.empty((len(weights), len(STATES), padded_width(n_columns)), np.float32)
+        self.weights[:, :, :n_types] = weights.transpose(0, 2, 1)
+        self.weights[:, :, n_types:n_columns] = np.eye(len(STATES))[
+            :, [STAND_INS[name] for name in self.stand_ins]
+        ]
+        self.weights[:, :, n_columns:] = self.weights[:, :, [n_columns - 1]]
         blank = ((0, 0), (0, len(self.stand_ins)))
-        self.tables = StateTables(
-            weights=padded(columns.transpose(0, 2, 1).astype(np.float32)),
-            is_even=unevenness.max(axis=1) == 0,
-            unevenness=padded(np.pad(unevenness.astype(np.float32), blank)),
-            cpg_rates=padded(np.pad(cpg_rates, blank, mode="edge")),
-        )
+        self.is_even = unevenness.max(axis=1) == 0
+        self.unevenness = padded(np.pad(unevenness.astype(np.float32), blank))
+        self.cpg_rates = padded(np.pad(cpg_rates, blank, mode="edge"))
+        self.loci_left_out = offsets_of(np.diff(self.loci.offsets) * self.is_even)
 
     def allowing_for(self, conversion_failure: float) -> Self:
         own = super().allowing_for(conversion_failure)
-        if not self.tables.is_even.all():
-            own.tables = self.tables._replace(cpg_rates=as_read(self.tables.cpg_rates, conversion_failure))
+        own.cpg_rates = as_read(self.cpg_rates, conversion_failure)
         return own
 
     def locate(self, rows: Fragments) -> Located:
         return self.loci.locate(rows, self.min_cpgs)
 
     def _patterns(self, located: Located, merged: Merged) -> Patterns:
-        width = self.tables.weights.shape[2]
+        tables = StateTables(self.weights, self.is_even, self.unevenness, self.cpg_rates, self.loci_left_out)
+        width = self.weights.shape[2]
         likelihoods = np.empty((len(merged.rows), width), np.float32)
         log_scales = merged.log_scales.copy()
         scratch = np.empty((2, width))
-        state_likelihoods(located, merged.rows, merged.chances, self.tables, scratch, likelihoods, log_scales)
+        state_likelihoods(located, merged.rows, merged.chances, tables, scratch, likelihoods, log_scales)
         regions = located.regions[merged.rows]
         rows = located.rows[merged.rows]
         return Patterns(likelihoods, merged.counts, regions, rows, float(merged.counts @ log_scales))
@@ -72,11 +77,11 @@ class StateModel(Model):
     def block(self, samples: Iterable[Fragments], first_region: int, stop_region: int) -> Patterns:
         (rows,) = samples
         located = self.locate(rows)
-        return self._patterns(located, Merged.of(located, self.tables.is_even, self.conversion_failure))
+        return self._patterns(located, Merged.of(located, self.is_even, self.conversion_failure))
 
     def origins(self, rows: Fragments, proportions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         located = self.locate(rows)
-        merged = Merged.of(located, self.tables.is_even, self.conversion_failure)
+        merged = Merged.of(located, self.is_even, self.conversion_failure)
         return located.rows, self._patterns(located, merged).posteriors(proportions)[merged.places]
 
 
@@ -89,14 +94,21 @@ class FragmentStates(StateModel):
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        self.loci, counts = place_counts(atlas, regions, coordinates)
-        n_cpgs = np.diff(self.loci.offsets)
-        self.used = n_cpgs > 0
-        profiles = Profiles.of(counts.methylated, counts.depth, n_cpgs, options.atlas_prior)
-        weights = states.weights_from_rates(profiles.rates)
-        if atlas.states:
-            weights = states.refined(weights, atlas.states.at(regions))
-        self.set_weights(weights, profiles.unevenness, profiles.cpg_rates)
+        self.loci, runs = place_runs(atlas, regions, coordinates)
+        self.used = np.diff(self.loci.offsets) > 0
+        weights = np.empty((len(regions), len(self.cell_types), len(STATES)), np.float32)
+        unevenness = np.empty(weights.shape[:2], np.float32)
+        cpg_rates = []
+        learnt = regions.rows_in((atlas.states or atlas).markers)
+        for run in runs:
+            profiles = Profiles.of(run.methylated, run.depth, run.n_cpgs, options.atlas_prior)
+            derived = states.weights_from_rates(profiles.rates)
+            if atlas.states:
+                derived = states.refined(derived, atlas.states.of_rows(learnt[run.regions]))
+            weights[run.regions] = derived
+            unevenness[run.regions] = profiles.unevenness
+            cpg_rates.append(profiles.cpg_rates[np.repeat(unevenness[run.regions].any(axis=1), run.n_cpgs)])
+        self.set_weights(weights, unevenness, np.concatenate(cpg_rates))
         if atlas.donors:
             self.donor_leaks = atlas.donors.reads
 
@@ -124,9 +136,9 @@ class UxmStates(StateModel):
         weights = states.weights_from_fractions(fractions, self.class_rule.is_m_class)
         if atlas.states:
             weights = states.refined_in_class(weights, atlas.states.at(regions), self.class_rule.is_m_class)
-        self.set_weights(weights, np.zeros(fractions.shape), np.zeros((0, len(self.cell_types))))
         # The table has no CpGs, so one locus takes all of a marker's calls.
         self.loci = Loci(offsets_of(self.used), np.zeros(self.used.sum(), np.int32), is_summed=True)
+        self.set_weights(weights, np.zeros(fractions.shape), np.zeros((0, len(self.cell_types))))
         measured = regions.measured_in(coordinates)
         self.own_starts = measured.own_starts(self.used)
         self.has_overlaps = bool((self.own_starts > measured.start)[self.used].any())

@@ -77,6 +77,7 @@ class LearningBlock(Block):
 class LearningModel(Model):
     needs = Counts
     learns_atlas = True
+    by_locus = ("methylated", "unmethylated", "rates")
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)

@@ -1,11 +1,13 @@
 """Where an atlas's loci lie in a store's regions, so that a sample's calls can be looked up among them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from streamfie.atlas import Atlas, Counts
+from streamfie.atlas.parts.counts import Run
 from streamfie.core.fragments import Fragments
 from streamfie.core.ragged import offsets_of
 from streamfie.core.regions import Regions
@@ -42,13 +44,25 @@ class Loci:
         return Located(rows, regions, counts, offsets, out.codes[: offsets[-1]])
 
 
-def place_counts(atlas: Atlas, regions: Regions, coordinates: str) -> tuple[Loci, Counts]:
-    """The atlas's counts, region by region. A CpG in overlapping regions belongs to the first."""
+def place_loci(atlas: Atlas, regions: Regions, coordinates: str) -> tuple[Loci, np.ndarray]:
+    """The atlas's loci region by region, and their rows. A CpG in overlapping regions belongs to the first."""
     counts = atlas.part(Counts)
     if not counts.is_summed:
         require_coordinates(atlas, coordinates)
-    placed, lengths = counts.by_region(regions, coordinates)
-    return Loci(offsets_of(lengths), placed.loci.start.astype(np.int32), counts.is_summed), placed
+    rows, lengths = counts.rows_by_region(regions, coordinates)
+    return Loci(offsets_of(lengths), counts.loci.start[rows].astype(np.int32), counts.is_summed), rows
+
+
+def place_counts(atlas: Atlas, regions: Regions, coordinates: str) -> tuple[Loci, Counts]:
+    """The same with a copy of their counts."""
+    loci, rows = place_loci(atlas, regions, coordinates)
+    return loci, atlas.part(Counts).take(rows)
+
+
+def place_runs(atlas: Atlas, regions: Regions, coordinates: str) -> tuple[Loci, Iterator[Run]]:
+    """The same with their counts a few regions at a time, which saves memory."""
+    loci, rows = place_loci(atlas, regions, coordinates)
+    return loci, atlas.part(Counts).in_runs(rows, np.diff(loci.offsets))
 
 
 def require_coordinates(atlas: Atlas, coordinates: str) -> None:

@@ -18,7 +18,7 @@ from streamfie.core.ragged import sum_runs
 from streamfie.core.regions import Regions
 from streamfie.models.base import Block, Influence, Model, Statistics, as_converted
 from streamfie.models.counts import SiteCounts
-from streamfie.models.loci import place_counts
+from streamfie.models.loci import place_runs
 from streamfie.models.profiles import Profiles, is_unlike_every_type
 from streamfie.models.simplex import non_negative
 from streamfie.models.solver import FLOOR
@@ -100,20 +100,25 @@ class MarkerRates(Model):
     needs_reads = False
     gives_intervals = True
     least_squares_rounds = 3
+    by_locus = ("cpg_rates",)
     # Sorted blood cells hold a few percent of other types, which no misfit shows.
     unseen_misfit = 0.025**2
 
     def __init__(self, atlas: Atlas, regions: Regions, coordinates: str, options: FitOptions) -> None:
         super().__init__(atlas, regions, coordinates, options)
-        self.loci, counts = place_counts(atlas, regions, coordinates)
-        n_cpgs = np.diff(self.loci.offsets)
-        self.used = n_cpgs > 0
-        profiles = Profiles.of(counts.methylated, counts.depth, n_cpgs, options.atlas_prior)
-        self.cpg_rates = profiles.cpg_rates
-        is_uneven = profiles.unevenness.mean(axis=1) > 0.5
+        self.loci, runs = place_runs(atlas, regions, coordinates)
+        self.used = np.diff(self.loci.offsets) > 0
+        self.cpg_rates = np.empty((len(self.loci.sites), len(self.cell_types)))
+        rates = np.empty((len(regions), len(self.cell_types)))
+        is_uneven = np.empty(len(regions), bool)
+        for run in runs:
+            profiles = Profiles.of(run.methylated, run.depth, run.n_cpgs, options.atlas_prior)
+            self.cpg_rates[run.loci] = profiles.cpg_rates
+            rates[run.regions] = profiles.rates
+            is_uneven[run.regions] = profiles.unevenness.mean(axis=1) > 0.5
         begins_row = is_uneven[self.loci.regions] | (np.diff(self.loci.regions, prepend=-1) > 0)
         self.row_of_locus = np.cumsum(begins_row)
-        rates = profiles.rates[self.used]
+        rates = rates[self.used]
         self.stand_ins = tuple(
             name for name, column in _stand_ins(rates).items() if is_unlike_every_type(column, rates)
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,37 @@ from streamfie.kernels.markers import add_influence
 from streamfie.kernels.rates import weighted_logs
 from streamfie.models.base import Block, Influence, Statistics
 from streamfie.models.loci import Located
+
+
+class EStep(NamedTuple):
+    """What an E-step's kernel fills."""
+
+    evidence: np.ndarray
+    gradient: np.ndarray
+    scores: np.ndarray
+
+    @staticmethod
+    def blank(n_rows: int, width: int, curvature: bool) -> "EStep":
+        return EStep(np.empty(n_rows), np.zeros(width), np.empty((n_rows * curvature, width), np.float32))
+
+    def statistics(
+        self, counts: np.ndarray, covered: int, n_types: int, log_scale: float, curvature: bool
+    ) -> Statistics:
+        total = counts.sum(keepdims=True)
+        second = (
+            (self.scores.T @ self.scores)[None, :n_types, :n_types].astype(np.float64) if curvature else None
+        )
+        log_likelihood = np.array([log_scale + weighted_logs(counts, self.evidence)])
+        return Statistics(
+            total, np.array([covered]), total, log_likelihood, self.gradient[None, :n_types], second
+        )
+
+
+def with_zeros(shares: np.ndarray, width: int) -> np.ndarray:
+    """For the columns that pad a table."""
+    wide = np.zeros(width)
+    wide[: len(shares)] = shares
+    return wide
 
 
 @dataclass(frozen=True)
@@ -42,8 +74,8 @@ class Patterns(Block):
         )
 
     @cached_property
-    def covered(self) -> np.ndarray:
-        return np.array([count_runs(self.regions)])
+    def covered(self) -> int:
+        return count_runs(self.regions)
 
     def posteriors(self, proportions: np.ndarray) -> np.ndarray:
         """The chance that each row came from each cell type."""
@@ -59,16 +91,8 @@ class Patterns(Block):
         return Influence(*sums)
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
-        n_types = proportions.shape[1]
+        (shares,) = proportions
         n_rows, width = self.likelihoods.shape
-        evidence = np.empty(n_rows)
-        gradient = np.zeros(width)
-        scores = np.empty((n_rows if curvature else 0, width), np.float32)
-        shares = np.zeros(width)
-        shares[:n_types] = proportions[0]
-        kernels.e_step(self.likelihoods, self.counts, shares, evidence, gradient, scores)
-        gradient = gradient[:n_types]
-        total = self.counts.sum(keepdims=True)
-        second = (scores.T @ scores)[None, :n_types, :n_types].astype(np.float64) if curvature else None
-        log_likelihood = self.log_scale + weighted_logs(self.counts, evidence)
-        return Statistics(total, self.covered, total, np.array([log_likelihood]), gradient[None], second)
+        sums = EStep.blank(n_rows, width, curvature)
+        kernels.e_step(self.likelihoods, self.counts, with_zeros(shares, width), *sums)
+        return sums.statistics(self.counts, self.covered, len(shares), self.log_scale, curvature)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamfie.core.fragments import Fragments
-from streamfie.kernels.likelihood import add_expected_calls
-from streamfie.models.base import Statistics, stacked
+from streamfie.core.ragged import count_runs
+from streamfie.kernels.likelihood import add_expected_calls, e_step_at_rates
+from streamfie.models.base import Statistics, padded, stacked
 from streamfie.models.celfie_ish import CELFIE_ISH_PAPER
 from streamfie.models.learning import LearningBlock, LearningModel, Prior
 from streamfie.models.loci import Located
-from streamfie.models.patterns import Patterns
+from streamfie.models.patterns import EStep, Patterns, with_zeros
 
 
 @dataclass(frozen=True)
@@ -21,20 +22,30 @@ class _Block(LearningBlock):
 
     def statistics(self, proportions: np.ndarray, rates: np.ndarray | None, curvature: bool) -> Statistics:
         assert rates is not None
-        # In double precision, since rounding that changed with the rates would hide small gains.
+        wide = padded(rates)
         each = [
-            Patterns.independent(located, rates, np.float64).statistics(shares[None], None, curvature)
+            _statistics(located, wide, shares, curvature)
             for located, shares in zip(self.samples, proportions, strict=True)
         ]
         return replace(stacked(each), log_prior=self.prior.log_likelihood(rates))
 
     def expected_calls(self, proportions: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        wide = padded(rates)
         totals = np.zeros((2, *rates.shape))
-        scratch = np.empty(rates.shape[1])
         for located, shares in zip(self.samples, proportions, strict=True):
-            likelihoods = Patterns.independent(located, rates, np.float64).likelihoods
-            add_expected_calls(located, likelihoods, shares, scratch, totals)
+            own = np.zeros((2, *wide.shape))
+            add_expected_calls(located, wide, with_zeros(shares, wide.shape[1]), np.empty(wide.shape[1]), own)
+            totals += own[:, :, : len(shares)] * shares
         return totals[1], totals[0]
+
+
+def _statistics(located: Located, rates: np.ndarray, shares: np.ndarray, curvature: bool) -> Statistics:
+    """In double precision, since rounding that changed with the rates would hide small gains."""
+    sums = EStep.blank(len(located.counts), rates.shape[1], curvature)
+    log_scale = e_step_at_rates(
+        located, rates, with_zeros(shares, rates.shape[1]), np.empty(rates.shape[1]), *sums
+    )
+    return sums.statistics(located.counts, count_runs(located.regions), len(shares), log_scale, curvature)
 
 
 class ReAtlas(LearningModel):

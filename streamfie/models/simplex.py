@@ -44,15 +44,17 @@ def least_error_mixture(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def best_mixture(columns: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Mixture:
     """The shares, at least 0 and summing to 1, whose mixture of the columns is nearest to what was observed."""
-    errors = (columns - observed[:, None]) * np.sqrt(weights / weights.sum())[:, None]
+    errors = columns - observed[:, None]
+    errors *= np.sqrt(weights / weights.sum())[:, None]
     shares, gram = least_error_mixture(errors.T @ errors)
     residuals = errors @ shares
+    errors *= residuals[:, None]  # in place, since a large atlas makes this the peak of a fit's memory
     is_free = shares > 0
-    influence = np.zeros(errors.shape)
-    influence[:, is_free] = (
-        errors[:, is_free] * residuals[:, None] @ np.linalg.inv(gram[np.ix_(is_free, is_free)])
-    )
-    return Mixture(shares, (influence**2).sum(axis=0), float(np.linalg.norm(residuals)))
+    free = np.ix_(is_free, is_free)
+    inverse = np.linalg.inv(gram[free])
+    variances = np.zeros(len(shares))
+    variances[is_free] = np.maximum((inverse @ (errors.T @ errors)[free] * inverse).sum(axis=1), 0)
+    return Mixture(shares, variances, float(np.linalg.norm(residuals)))
 
 
 def normalised(values: np.ndarray) -> np.ndarray:

@@ -59,8 +59,10 @@ def subsample(sample: Stored) -> Fragments:
     return Fragments.concat(list(sample.row_groups([n_groups * i // wanted for i in range(wanted)])))
 
 
-def require_match(receipt: Receipt, rows: Fragments, expected: Expectations, has_unknowns: bool) -> None:
-    """rows: the sample's subsample."""
+def checked_subsample(sample: Stored, expected: Expectations, has_unknowns: bool) -> Fragments:
+    """Raises unless it matches the atlas."""
+    receipt = sample.receipt
+    rows = subsample(sample)
     called = rows.take(np.flatnonzero((rows.counts > 0) & expected.used[rows.groups])[:ROWS_CHECKED])
     if expected.site_keys is not None:
         _check_sites(called, expected.site_keys)
@@ -70,6 +72,7 @@ def require_match(receipt: Receipt, rows: Fragments, expected: Expectations, has
         _check_edges(rows, expected)
     if not has_unknowns:  # an unknown cell type may well be the opposite of the known ones
         _check_chemistry(called, expected, bool(receipt.options.get("taps")))
+    return rows
 
 
 def _check_coverage(receipt: Receipt, n_regions: int) -> None:

@@ -28,6 +28,8 @@ CALLS_PER_FRAGMENT = 3
 # No donor is taken to give more than this variance to another type, or (the second) to all others together.
 MOST_LEAK = 0.25
 MOST_RELATIVE_VARIANCE = 0.1
+# A donor is odd in many directions, even if the atlas lists only one or two other types for it to be taken for.
+LEAST_DIRECTIONS = 6
 
 
 @dataclass(frozen=True)
@@ -200,11 +202,12 @@ def confusability_of(rates: np.ndarray) -> np.ndarray:
     """(cell types, cell types): how readily a donor of one is taken for the other. rates: (markers, cell types).
 
     A donor's oddity is a larger part of the way to a near type than to a far one, and more often points
-    there, so this falls with the square of the squared distance. Rows sum to 1 if all are equally far apart.
+    there, so this falls with the square of the squared distance. Rows sum to 1 if many are equally far apart.
     """
     distances = squared_distances(rates)
     is_pair = ~np.eye(len(distances), dtype=bool)
     if not is_pair.any():
         return np.zeros(distances.shape)
     usual = np.median(distances[is_pair]) + 1e-12
-    return is_pair * (usual / np.maximum(distances, INSEPARABLE_DISTANCE * usual)) ** 2 / (len(distances) - 1)
+    nearness = (usual / np.maximum(distances, INSEPARABLE_DISTANCE * usual)) ** 2
+    return is_pair * nearness / max(len(distances) - 1, LEAST_DIRECTIONS)

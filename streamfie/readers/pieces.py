@@ -1,5 +1,6 @@
 """What happens to every reader's batches: clipping, mate joining and collapsing."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -57,3 +58,24 @@ def collapse(pieces: Fragments, regions: Regions) -> Fragments:
     marks = np.zeros(int((regions.end - regions.start).max()), bool)
     n_rows = kernels.collapse(pieces.arrays, np.argsort(keys), regions.start, marks, out.arrays)
     return out.rows(0, n_rows)
+
+
+def collapse_each(batches: Iterable[Fragments], regions: Regions) -> Iterator[Fragments]:
+    """For batches in region order. A region that comes in several is made one."""
+    parts: list[Fragments] = []
+    for batch in filter(len, batches):
+        if parts and batch.groups.min() != parts[0].groups[-1]:
+            yield _merged(parts, regions)
+        parts.append(collapse(batch, regions))
+        if sum(map(len, parts[1:])) > len(parts[0]):  # so that merging takes time in step with the rows
+            parts.append(_merged(parts, regions))
+    if parts:
+        yield _merged(parts, regions)
+
+
+def _merged(parts: list[Fragments], regions: Regions) -> Fragments:
+    """It empties the list, so that the parts are freed early."""
+    is_one = len(parts) == 1
+    whole = Fragments.concat(parts)
+    parts.clear()
+    return whole if is_one else collapse(whole, regions)

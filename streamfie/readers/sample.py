@@ -70,7 +70,9 @@ def read_sample(
         measured = Measurements()
         look_back = min(max(4 * longest, FIRST_LOOK_BACK), WHOLE_CONTIG)
         sources = [
-            Source(head, sample.name, measured_in, options, look_back, longest, measured=measured, names=names)
+            Source(
+                head, sample.name, measured_in, options, look_back, longest, measured=measured, names=names
+            )
             for head in heads
         ]
         try:
@@ -79,15 +81,18 @@ def read_sample(
             longest = longer.span
 
 
+def formats_of(cohort: Sequence[Sample], options: ReadOptions) -> Iterator[Format]:
+    """Of each sample's first file, if it can be read. Reading it will say why not."""
+    for sample in cohort:
+        with contextlib.suppress(InputError):
+            yield recognise(Head(sample.paths[0]), options.format)
+
+
 def are_by_index(cohort: Sequence[Sample], regions: Regions, options: ReadOptions) -> bool:
     """Whether some sample's sites will be CpG indices, which these regions have too."""
     if options.cpgs or options.fasta or not regions.has_cpg_indices:
         return False
-    for sample in cohort:
-        with contextlib.suppress(InputError):  # reading it will say why
-            if recognise(Head(sample.paths[0]), options.format).counts_cpgs:
-                return True
-    return False
+    return any(entry.counts_cpgs for entry in formats_of(cohort, options))
 
 
 def _coordinates(sample: Sample, formats: list[Format], regions: Regions, options: ReadOptions) -> str:

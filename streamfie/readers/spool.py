@@ -3,13 +3,16 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO
 
 import numpy as np
 
 from streamfie.core.fragments import Fragments
-from streamfie.core.ragged import offsets_of
+from streamfie.core.ragged import offsets_of, run_edges
+
+# So that parts of unequal size still make even batches.
+PARTS_PER_BUDGET = 8
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class _Run:
 
 
 class Spool:
-    def __init__(self, n_regions: int, budget: int) -> None:
+    def __init__(self, n_regions: int, budget: int, splits_regions: bool = True) -> None:
+        self.splits_regions = splits_regions
         self.budget = budget
         self.region_bytes = np.zeros(n_regions)
         self.held: list[Fragments] = []
@@ -64,7 +68,10 @@ class Spool:
         self.runs.append(_Run(self.file, arrays, offsets_of(rows)))
 
     def batches(self) -> Iterator[Fragments]:
-        """Runs of whole regions, in order; within a batch, rows come in any order."""
+        """Runs of whole regions, in order; within a batch, rows come in any order.
+
+        A region that is larger than the budget comes in several batches of its own, with mates together.
+        """
         if self.file is None:
             held = Fragments.concat(self.held)
             self.held = []
@@ -72,6 +79,19 @@ class Spool:
             return
         self._spill()
         with self.file:
-            cuts = np.flatnonzero(np.diff(np.cumsum(self.region_bytes) // self.budget)) + 1
-            for first, stop in zip([0, *cuts], [*cuts, len(self.region_bytes)], strict=True):
-                yield Fragments.concat([run.between(first, stop) for run in self.runs])
+            is_large = self.region_bytes > self.budget
+            for first, stop in run_edges(2 * (np.cumsum(self.region_bytes) // self.budget) + is_large):
+                if is_large[first] and self.splits_regions:
+                    yield from self._in_parts(first)
+                else:
+                    yield Fragments.concat([run.between(first, stop) for run in self.runs])
+
+    def _in_parts(self, region: int) -> Iterator[Fragments]:
+        n_parts = PARTS_PER_BUDGET * int(self.region_bytes[region] / self.budget)
+        parts = Spool(n_parts, self.budget, splits_regions=False)
+        for run in self.runs:
+            rows = run.between(region, region + 1)
+            keys = np.where(rows.mates, rows.mates >> np.uint64(2), np.arange(len(rows), dtype=np.uint64))
+            parts.add(replace(rows, groups=(keys % np.uint64(n_parts)).astype(np.int32)))
+        for rows in parts.batches():
+            yield replace(rows, groups=np.full(len(rows), region, np.int32))

@@ -1,10 +1,10 @@
 """excess.tsv: each sample beside the healthy controls of a baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
 from streamfie.atlas.editing import groups_of, membership
 from streamfie.engine.outcome import Estimate
@@ -13,18 +13,22 @@ from streamfie.io import tsv
 from streamfie.quality.baseline.contrast import Changes, Contrast
 from streamfie.quality.baseline.verdict import Difference, Spread, Verdict, stacked
 from streamfie.quality.intervals import Z_POWER, Z
+from streamfie.results import frames
 from streamfie.results.baseline import Baseline
+
+if TYPE_CHECKING:
+    import polars as pl
 
 FILE = "excess.tsv"
 UNEXPLAINED = "unexplained"
-SCHEMA: dict[str, type[pl.DataType]] = {
-    "sample": pl.String,
-    "cell_type": pl.String,
+SCHEMA: frames.Schema = {
+    "sample": str,
+    "cell_type": str,
     **dict.fromkeys(
-        ("control_median", "control_high", "excess", "excess_low", "excess_high", "q_value"), pl.Float64
+        ("control_median", "control_high", "excess", "excess_low", "excess_high", "q_value"), float
     ),
-    "elevated": pl.Boolean,
-    "note": pl.String,
+    "elevated": bool,
+    "note": str,
 }
 Row = tuple[object, ...]
 
@@ -48,8 +52,7 @@ class Controls:
         has_own_groups = bool(definitions)
         definitions = definitions or record.groups
         names = list(groups_of(definitions, record.cell_types))
-        if UNEXPLAINED in names:
-            raise InputError(f"{FILE} has its own row for {UNEXPLAINED!r}. Rename that cell type or group.")
+        require_free_name(names)
         groups = membership(definitions, record.cell_types)
         shares = np.column_stack([baseline.shares[:, :-1] @ groups.T, baseline.shares[:, -1]])
         changes = stacked([contrast.changes(groups) for contrast in baseline.contrasts])
@@ -100,9 +103,14 @@ class Controls:
         return [(estimate.sample, *map(tsv.as_written, row), note) for row in cells]
 
 
-def frame_of(rows: Sequence[Row]) -> pl.DataFrame:
-    return pl.DataFrame(rows, SCHEMA, orient="row")
+def require_free_name(names: Collection[str]) -> None:
+    if UNEXPLAINED in names:
+        raise InputError(f"{FILE} has its own row for {UNEXPLAINED!r}. Rename that cell type or group.")
 
 
-def parse(content: bytes) -> pl.DataFrame:
-    return pl.read_csv(content, separator="\t", schema=SCHEMA)
+def frame_of(rows: Sequence[Row]) -> "pl.DataFrame":
+    return frames.frame_of(rows, SCHEMA)
+
+
+def parse(content: bytes) -> "pl.DataFrame":
+    return frame_of(frames.parse_rows(content, SCHEMA))

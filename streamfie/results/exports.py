@@ -1,10 +1,14 @@
 """The results in the shapes that other tools take. proportions.tsv and samples.tsv are the record."""
 
 import io
+from collections.abc import Iterable
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from streamfie.io import files, tsv
-from streamfie.results.frames import metadata_columns
+from streamfie.results.frames import arrow_table, metadata_columns
+from streamfie.results.qc_tables import LENGTHS, M_BIAS, SAMPLES
 from streamfie.results.tables import Results
 
 MULTIQC_FILES = [f"streamfie{name}_mqc.json" for name in ("", "_qc", "_m_bias", "_lengths")]
@@ -21,7 +25,7 @@ QC_COLUMNS = (
 
 def long_parquet(results: Results) -> bytes:
     out = io.BytesIO()
-    results.proportions.write_parquet(out)
+    pq.write_table(arrow_table(*results.long_rows(results.run.metadata)), out, compression="zstd")
     return out.getvalue()
 
 
@@ -36,6 +40,13 @@ def wide_table(results: Results) -> bytes:
         for row, e in enumerate(fitted)
     )
     return tsv.for_spreadsheets(["sample", *metadata, *cell_types], rows)
+
+
+def _lines(points: Iterable[tuple[str, int, float]]) -> dict[str, dict[int, float]]:
+    lines: dict[str, dict[int, float]] = {}
+    for name, x, y in points:
+        lines.setdefault(name, {})[x] = y
+    return {name: dict(sorted(line.items())) for name, line in lines.items()}
 
 
 def multiqc(results: Results) -> dict[str, bytes]:
@@ -66,7 +77,7 @@ def multiqc(results: Results) -> dict[str, bytes]:
             "headers": {name: {"format": "{:,.4g}"} for name in QC_COLUMNS},
             "data": {
                 row["sample"]: known
-                for row in qc.samples.iter_rows(named=True)
+                for row in qc.records(SAMPLES)
                 if (known := {name: row[name] for name in QC_COLUMNS if row[name] is not None})
             },
         },
@@ -75,22 +86,17 @@ def multiqc(results: Results) -> dict[str, bytes]:
             "description": "Methylation along each read, before trimming. Negative positions count from the 3' end.",
             "plot_type": "linegraph",
             "pconfig": {"title": "streamfie: M-bias", "xlab": "position", "ylab": "methylation"},
-            "data": {
-                f"{sample} read {mate}": dict(
-                    rows.select("position", "methylation").sort("position").iter_rows()
-                )
-                for (sample, mate), rows in qc.m_bias.group_by("sample", "mate", maintain_order=True)
-            },
+            "data": _lines(
+                (f"{sample} read {mate}", position, methylation)
+                for sample, mate, position, _, methylation in qc.rows[M_BIAS]
+            ),
         },
         "streamfie_lengths": {
             "section_name": "Fragment lengths",
             "description": "In steps of ten bases. The last step holds all longer fragments.",
             "plot_type": "linegraph",
             "pconfig": {"title": "streamfie: fragment lengths", "xlab": "bases", "ylab": "share"},
-            "data": {
-                sample: dict(rows.select("length", "share").iter_rows())
-                for (sample,), rows in qc.lengths.group_by("sample", maintain_order=True)
-            },
+            "data": _lines(qc.rows[LENGTHS]),
         },
     }
     contents = {}

@@ -17,6 +17,7 @@ from streamfie.results import excess, exports, qc_tables
 from streamfie.results.tables import (
     FITTED_ATLAS,
     FORMAT_VERSION,
+    SAMPLE_COLUMNS,
     TABLES,
     Results,
     RunRecord,
@@ -173,9 +174,11 @@ def _with_record(report: Report, run: RunRecord) -> dict[str, bytes]:
 
 
 def _tables_of(results: Results) -> dict[str, bytes]:
+    shares, columns = results.long_rows({})
+    samples = ([getattr(estimate, name) for name in SAMPLE_COLUMNS] for estimate in results.estimates)
     contents = {
-        "proportions.tsv": tsv.frame_to_tsv(results.shares),
-        "samples.tsv": tsv.frame_to_tsv(results.samples),
+        "proportions.tsv": tsv.to_tsv(list(columns), shares),
+        "samples.tsv": tsv.to_tsv(list(SAMPLE_COLUMNS), samples),
         WIDE: exports.wide_table(results),
         PARQUET: exports.long_parquet(results),
         **results.qc_tables.files(),

@@ -1,71 +1,77 @@
 """The samples' QC as three tables."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from streamfie.core.qc import FILTERS, LENGTH_STEP, Qc
 from streamfie.io import tsv
 from streamfie.quality.qc import filters, lengths, m_bias, sex
 from streamfie.quality.qc.conversion import Conversion
+from streamfie.results.frames import Row, Schema, frame_of, parse_rows
 
+if TYPE_CHECKING:
+    import polars as pl
+
+SAMPLES = "qc.tsv"
+M_BIAS = "m_bias.tsv"
+LENGTHS = "fragment_lengths.tsv"
 _FILTER_COLUMNS = {reason: "dropped_" + re.sub(r"\W+", "_", reason.lower()) for reason in FILTERS}
-SCHEMAS: dict[str, dict[str, type[pl.DataType]]] = {
-    "qc.tsv": {
-        "sample": pl.String,
-        "dropped_share": pl.Float64,
-        "conversion_failure": pl.Float64,
-        "fragment_length": pl.Int64,
-        "long_fragment_share": pl.Float64,
-        "sex": pl.String,
-        "suggested_trim": pl.String,
-        "masked_cpgs": pl.Int64,
-        "low_quality_calls": pl.Float64,
-        **dict.fromkeys(_FILTER_COLUMNS.values(), pl.Float64),
+SCHEMAS: dict[str, Schema] = {
+    SAMPLES: {
+        "sample": str,
+        "dropped_share": float,
+        "conversion_failure": float,
+        "fragment_length": int,
+        "long_fragment_share": float,
+        "sex": str,
+        "suggested_trim": str,
+        "masked_cpgs": int,
+        "low_quality_calls": float,
+        **dict.fromkeys(_FILTER_COLUMNS.values(), float),
     },
-    "m_bias.tsv": {
-        "sample": pl.String,
-        "mate": pl.Int64,
-        "position": pl.Int64,
-        "calls": pl.Int64,
-        "methylation": pl.Float64,
+    M_BIAS: {
+        "sample": str,
+        "mate": int,
+        "position": int,
+        "calls": int,
+        "methylation": float,
     },
-    "fragment_lengths.tsv": {"sample": pl.String, "length": pl.Int64, "share": pl.Float64},
+    LENGTHS: {"sample": str, "length": int, "share": float},
 }
 
 
 @dataclass(frozen=True)
 class QcTables:
-    samples: pl.DataFrame
-    m_bias: pl.DataFrame
-    lengths: pl.DataFrame
+    rows: Mapping[str, list[Row]]  # by file name
 
     @staticmethod
     def of(measured: Mapping[str, Qc]) -> "QcTables":
-        tables = []
-        for rows_of, schema in zip((_summary, _m_bias, _lengths), SCHEMAS.values(), strict=True):
-            rows = [(name, *map(tsv.as_written, row)) for name, qc in measured.items() for row in rows_of(qc)]
-            tables.append(pl.DataFrame(rows, schema, orient="row"))
-        return QcTables(*tables)
+        def table(rows_of: Callable[[Qc], Iterator[Row]]) -> list[Row]:
+            return [(name, *map(tsv.as_written, row)) for name, qc in measured.items() for row in rows_of(qc)]
+
+        return QcTables({SAMPLES: table(_summary), M_BIAS: table(_m_bias), LENGTHS: table(_lengths)})
 
     @staticmethod
     def parse(contents: Mapping[str, bytes]) -> "QcTables":
         """A file that is absent gives a table with no rows."""
         return QcTables(
-            *(
-                pl.read_csv(contents[name], separator="\t", schema=schema)
-                if name in contents
-                else pl.DataFrame([], schema)
+            {
+                name: parse_rows(contents[name], schema) if name in contents else []
                 for name, schema in SCHEMAS.items()
-            )
+            }
         )
+
+    def frame(self, name: str) -> "pl.DataFrame":
+        return frame_of(self.rows[name], SCHEMAS[name])
+
+    def records(self, name: str) -> list[dict[str, Any]]:
+        return [dict(zip(SCHEMAS[name], row, strict=True)) for row in self.rows[name]]
 
     def files(self) -> dict[str, bytes]:
         """Those that have rows."""
-        tables = zip(SCHEMAS, (self.samples, self.m_bias, self.lengths), strict=True)
-        return {name: tsv.frame_to_tsv(table) for name, table in tables if len(table)}
+        return {name: tsv.to_tsv(list(SCHEMAS[name]), rows) for name, rows in self.rows.items() if rows}
 
 
 def _summary(qc: Qc) -> Iterator[tuple[object, ...]]:

@@ -5,9 +5,7 @@ import io
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from streamfie.atlas import Atlas
 from streamfie.atlas.loading import read_atlas
@@ -18,6 +16,9 @@ from streamfie.io import files
 from streamfie.io.publish import read_together
 from streamfie.results import excess, frames, qc_tables
 from streamfie.results.qc_tables import QcTables
+
+if TYPE_CHECKING:
+    import polars as pl
 
 FORMAT_VERSION = 2
 TABLES = ("proportions.tsv", "samples.tsv")
@@ -91,7 +92,7 @@ class Results:
     estimates: list[Estimate] = field(repr=False)
     fitted_atlas: Atlas | None = field(default=None, repr=False)  # from a joint fit
     qc_tables: QcTables = field(default_factory=lambda: QcTables.of({}), repr=False, compare=False)
-    excess: pl.DataFrame | None = field(default=None, repr=False, compare=False)  # with a baseline
+    excess: "pl.DataFrame | None" = field(default=None, repr=False, compare=False)  # with a baseline
     folder: str | None = field(default=None, compare=False)  # where they were published or read
 
     @property
@@ -102,24 +103,29 @@ class Results:
     def failed(self) -> list[Estimate]:
         return [estimate for estimate in self.estimates if estimate.status != "ok"]
 
+    def long_rows(self, metadata: frames.Metadata) -> tuple[list[frames.Row], frames.Schema]:
+        return frames.long_rows(self.fitted, self.run.cell_types, list(SHARE_COLUMNS), metadata)
+
     @property
-    def shares(self) -> pl.DataFrame:
+    def shares(self) -> "pl.DataFrame":
         """As in proportions.tsv."""
-        return frames.long_frame(self.fitted, self.run.cell_types, list(SHARE_COLUMNS))
+        return frames.frame_of(*self.long_rows({}))
 
     @property
-    def proportions(self) -> pl.DataFrame:
+    def proportions(self) -> "pl.DataFrame":
         """A row for each sample and cell type, with the sheet's metadata."""
-        return frames.with_metadata(self.shares, self.run.metadata)
+        return frames.frame_of(*self.long_rows(self.run.metadata))
 
     @property
-    def qc(self) -> pl.DataFrame:
+    def qc(self) -> "pl.DataFrame":
         """As in qc.tsv."""
-        return self.qc_tables.samples
+        return self.qc_tables.frame(qc_tables.SAMPLES)
 
     @property
-    def samples(self) -> pl.DataFrame:
+    def samples(self) -> "pl.DataFrame":
         """A row for each sample, as in samples.tsv."""
+        import polars as pl
+
         return pl.DataFrame(
             {name: [getattr(estimate, name) for estimate in self.estimates] for name in SAMPLE_COLUMNS}
         )

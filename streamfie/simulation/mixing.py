@@ -12,7 +12,7 @@ from streamfie.core.regions import POSITIONS, Regions
 from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.io.progress import log, track
-from streamfie.options import Compute, ReadOptions
+from streamfie.options import USUAL_MEMORY, ReadOptions
 from streamfie.readers import recognise
 from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import Clipper
@@ -83,7 +83,7 @@ def pure_pools(cohort: list[Sample], regions: Regions, options: ReadOptions, coo
         merged = replace(merged, start_cpg=merged.start, end_cpg=merged.end)
     pools: dict[str, list[Fragments]] = {}
     for sample in cohort:
-        reading = read_sample(sample, merged, options, Compute().memory_bytes)
+        reading = read_sample(sample, merged, options, USUAL_MEMORY)
         if reading.kind != READS:
             raise InputError(f"{sample.name}: mixing needs reads, and it holds counts. Leave it out.")
         if reading.coordinates != coordinates:

@@ -40,6 +40,10 @@ class MemoryStore(Store):
         )
 
 
+def in_memory(sample: Stored) -> Stored:
+    return _Held(sample.path, sample.receipt, list(sample.row_groups()))
+
+
 def held(
     name: str, rows: Fragments, kind: str, coordinates: str, regions: str = "", content: str = ""
 ) -> Stored:

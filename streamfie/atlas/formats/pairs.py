@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfie.atlas.parts.counts import Counts, are_windows
+from streamfie.atlas.parts.counts import Counts, Growing, are_windows
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError, some
 from streamfie.io import region_tables, tables
@@ -143,9 +143,16 @@ def by_region(table: Table, found: Regions, places: np.ndarray, values: np.ndarr
 
 def read_counts(layout: Layout, coordinates: tuple[int, int, int], pairs: Pairs) -> Counts:
     wanted = (*coordinates, *(column for pair in pairs.values() for column in pair))
-    table = tables.read(replace(layout, text_columns=coordinates[:1], only_columns=wanted))
+    layout = replace(layout, text_columns=coordinates[:1], only_columns=wanted)
+    places_only = []
+    both = (Growing(len(pairs)), Growing(len(pairs)))
+    for chunk in tables.chunks(layout):  # the parsed table is several times the size of its compact counts
+        places_only.append(replace(chunk, cells=chunk.cells.select(list(map(str, coordinates)))))
+        for own, values in zip(both, all_values(chunk, pairs), strict=True):
+            own.add(values)
+    table = tables.joined(layout, places_only)
     loci, places = region_tables.from_table(table, coordinates)
-    methylated, depth = (by_region(table, loci, places, values) for values in all_values(table, pairs))
+    methylated, depth = (by_region(table, loci, places, own.values) for own in both)
     if methylated.max() <= 1 and (methylated % 1).any() and np.median(depth) >= DEEP_ENOUGH_FOR_TWO:
         raise InputError(
             f"{layout.path}: no methylated count is above 1, so these look like fractions. Multiply them by the depths."

@@ -1,7 +1,8 @@
 """streamfie's own atlas: one Parquet file, with a row for each marker or CpG of each of its parts."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamfie.atlas import Atlas, Classes, Counts, Donors, Epistates, States
-from streamfie.atlas.parts.counts import are_windows
+from streamfie.atlas.parts.counts import Growing, are_windows
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError
 from streamfie.io import files
@@ -19,6 +20,8 @@ from streamfie.io.region_tables import regions_from_arrow, regions_to_arrow
 FORMAT_VERSION = 2
 METADATA_KEY = b"streamfie.atlas"
 MAGIC = b"PAR1"
+LARGE = ("methylated", "depth", "fragments")
+ROWS_AT_ONCE = 8192
 
 SCHEMA = pa.schema(
     [
@@ -106,7 +109,9 @@ def write_atlas(atlas: Atlas, path: files.PathLike) -> None:
         "provenance": atlas.provenance,
         "donors": atlas.donors and {kind: _nullable(leaks) for kind, leaks in vars(atlas.donors).items()},
     }
-    about["fingerprint"] = _assemble(about, parts).digest()
+    about["fingerprint"] = _assemble(
+        about, (part.to_batches(ROWS_AT_ONCE) for part in parts if len(part))
+    ).digest()
     schema = SCHEMA.with_metadata({METADATA_KEY: json.dumps(about)})
     with (
         files.replacing(files.absolute(path)) as partial,
@@ -120,69 +125,108 @@ def read(path: str) -> Atlas:
     return _read(path)[1]
 
 
-def _read(path: str) -> tuple[dict[str, Any], Atlas]:
+def read_markers(path: str) -> Regions:
+    """Without the cost of the rest."""
+    return _read(path, n_parts=1)[1].markers
+
+
+def _read(path: str, n_parts: int | None = None) -> tuple[dict[str, Any], Atlas]:
     try:
         file = pq.ParquetFile(pa.BufferReader(files.read_bytes(path)), page_checksum_verification=True)
-        about = json.loads((file.metadata.metadata or {})[METADATA_KEY])
+        if METADATA_KEY not in (file.metadata.metadata or {}):
+            raise InputError(
+                f"{path} is not a streamfie atlas, but another Parquet file, such as a baseline."
+            )
+        about = json.loads(file.metadata.metadata[METADATA_KEY])
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{path} has atlas format {about['format_version']}, from a later release. Upgrade streamfie."
             )
-        return about, _assemble(about, list(map(file.read_row_group, range(file.num_row_groups))))
+        filled = [number for number in range(file.num_row_groups) if file.metadata.row_group(number).num_rows]
+        return about, _assemble(
+            about, (file.iter_batches(ROWS_AT_ONCE, [number]) for number in filled[:n_parts])
+        )
     except (OSError, KeyError, ValueError) as error:
         raise InputError(
             f"{path} is not a streamfie atlas, or is damaged ({error!r}). Copy or build it again."
         ) from error
 
 
-def _flat(table: pa.Table, name: str) -> np.ndarray:
-    return table[name].combine_chunks().values.to_numpy().copy()
+@dataclass(frozen=True)
+class _Rows:
+    """One part's. The large tables are taken out as they are read, so that they are never held twice."""
+
+    table: pa.Table
+    large: dict[str, np.ndarray]
+
+    @staticmethod
+    def of(batches: Iterable[pa.RecordBatch]) -> "_Rows":
+        rest = []
+        large: dict[str, Growing] = {}
+        for batch in batches:
+            for name in LARGE:
+                if name in batch.schema.names and not batch[name].null_count:
+                    values = _values(batch[name]).reshape(len(batch), -1)
+                    large.setdefault(name, Growing(values.shape[1])).add(values)
+            rest.append(batch.select([name for name in batch.schema.names if name not in LARGE]))
+        return _Rows(pa.Table.from_batches(rest), {name: own.values for name, own in large.items()})
+
+    @property
+    def regions(self) -> Regions:
+        return regions_from_arrow(self.table)
+
+    def flat(self, name: str) -> np.ndarray:
+        return np.concatenate(list(map(_values, self.table[name].chunks)))
+
+    def matrix(self, name: str) -> np.ndarray:
+        return self.flat(name).reshape(len(self.table), -1)
 
 
-def _matrix(table: pa.Table, name: str) -> np.ndarray:
-    return _flat(table, name).reshape(len(table), -1)
+def _values(lists: pa.LargeListArray) -> np.ndarray:
+    return lists.values.to_numpy()[lists.offsets[0].as_py() : lists.offsets[-1].as_py()]
 
 
-def _counts(table: pa.Table, about: dict[str, Any]) -> Counts:
-    loci = regions_from_arrow(table)
+def _counts(rows: _Rows, about: dict[str, Any]) -> Counts:
+    loci = rows.regions
     is_summed = about["is_summed"] if "is_summed" in about else are_windows(loci)  # format 1 does not say
-    return Counts(loci, _matrix(table, "methylated"), _matrix(table, "depth"), is_summed)
+    return Counts(loci, rows.large["methylated"], rows.large["depth"], is_summed)
 
 
-def _epistates(table: pa.Table, about: dict[str, Any]) -> Epistates:
+def _epistates(rows: _Rows, about: dict[str, Any]) -> Epistates:
     return Epistates(
-        markers=regions_from_arrow(table),
-        lambdas=_matrix(table, "lambda"),
-        offsets=table["theta_high"].combine_chunks().offsets.to_numpy().copy(),
-        high=_flat(table, "theta_high"),
-        low=_flat(table, "theta_low"),
-        sites=None if table["sites"].null_count else _flat(table, "sites"),
+        markers=rows.regions,
+        lambdas=rows.matrix("lambda"),
+        offsets=rows.table["theta_high"].combine_chunks().offsets.to_numpy().copy(),
+        high=rows.flat("theta_high"),
+        low=rows.flat("theta_low"),
+        sites=None if rows.table["sites"].null_count else rows.flat("sites"),
     )
 
 
-def _classes(table: pa.Table, about: dict[str, Any]) -> Classes:
+def _classes(rows: _Rows, about: dict[str, Any]) -> Classes:
     return Classes(
-        markers=regions_from_arrow(table),
-        fractions=_matrix(table, "fraction"),
-        is_m_class=np.array(table["is_m_class"].to_pylist()),
-        targets=np.array(table["target"].to_pylist()),
+        markers=rows.regions,
+        fractions=rows.matrix("fraction"),
+        is_m_class=np.array(rows.table["is_m_class"].to_pylist()),
+        targets=np.array(rows.table["target"].to_pylist()),
         min_cpgs=about["min_cpgs"],
-        depth=None if table["depth"].null_count else _matrix(table, "depth"),
+        depth=rows.large["depth"].astype(np.float64) if "depth" in rows.large else None,
     )
 
 
-def _states(table: pa.Table, about: dict[str, Any]) -> States:
-    fragments = _flat(table, "fragments").reshape(len(table), len(about["cell_types"]), -1)
-    return States(regions_from_arrow(table), fragments)
+def _states(rows: _Rows, about: dict[str, Any]) -> States:
+    return States(
+        rows.regions, rows.large["fragments"].reshape(len(rows.table), len(about["cell_types"]), -1)
+    )
 
 
 _READERS = {Counts.name: _counts, Epistates.name: _epistates, Classes.name: _classes, States.name: _states}
 
 
-def _assemble(about: dict[str, Any], tables: list[pa.Table]) -> Atlas:
-    by_name = {table["part"][0].as_py(): table for table in tables if len(table)}
-    markers = regions_from_arrow(by_name.pop("markers"))
-    parts: dict[str, Any] = {name: _READERS[name](table, about) for name, table in by_name.items()}
+def _assemble(about: dict[str, Any], groups: Iterable[Iterable[pa.RecordBatch]]) -> Atlas:
+    by_name = {rows.table["part"][0].as_py(): rows for rows in map(_Rows.of, groups)}
+    markers = by_name.pop("markers").regions
+    parts: dict[str, Any] = {name: _READERS[name](rows, about) for name, rows in by_name.items()}
     if about.get("donors"):
         parts["donors"] = Donors(**{kind: np.array(leaks, float) for kind, leaks in about["donors"].items()})
     return Atlas(

@@ -21,7 +21,10 @@ class Pooling:
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """values: with the old cell types on the second axis."""
-        return np.stack([values[:, columns].sum(axis=1) for columns in self.members.values()], axis=1)
+        totals = np.empty((len(values), len(self.members), *values.shape[2:]))
+        for number, columns in enumerate(self.members.values()):
+            totals[:, number] = values[:, columns].sum(axis=1, dtype=np.float64)
+        return totals
 
     def mean(self, values: np.ndarray, depth: np.ndarray | None) -> np.ndarray:
         if all(len(columns) == 1 for columns in self.members.values()):

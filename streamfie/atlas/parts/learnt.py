@@ -26,7 +26,9 @@ class States(Part):
 
     def at(self, regions: Regions) -> np.ndarray:
         """The fragments by region; none where it has no marker."""
-        rows = regions.rows_in(self.markers)
+        return self.of_rows(regions.rows_in(self.markers))
+
+    def of_rows(self, rows: np.ndarray) -> np.ndarray:
         return self.fragments[rows] * (rows >= 0)[:, None, None]
 
     def pooled(self, pooling: Pooling) -> Self:

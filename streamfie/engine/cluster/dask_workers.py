@@ -7,10 +7,12 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
+from dataclasses import replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from streamfie.engine.cluster.budget import Budget
 from streamfie.engine.cluster.health import (
     POLL_SECONDS,
     SCHEDULER_GONE,
@@ -71,7 +73,9 @@ def _same(value: Any) -> Any:
 
 
 class DaskWorkers(Workers):
-    def __init__(self, compute: Compute, client: Any) -> None:
+    are_elsewhere = True
+
+    def __init__(self, compute: Compute, budget: Budget, client: Any) -> None:
         self.client = client
         self.prefix = f"streamfie-{uuid.uuid4().hex[:8]}"
         self.health = Health(client, compute.slurm.wait if compute.slurm else compute.wait, self.prefix)
@@ -80,12 +84,20 @@ class DaskWorkers(Workers):
             time.sleep(POLL_SECONDS / 2)
             self.health.check()
         usable = self.health.usable
-        self.count = sum(worker.threads for worker in usable)
         limits = [
             USABLE_SHARE_OF_LIMIT * own.memory_limit / own.threads for own in usable if own.memory_limit
         ]
-        super().__init__(int(min([compute.memory_bytes, *limits])))
+        super().__init__(replace(budget, per_worker=int(min([budget.per_worker, *limits]))))
         self._require_same_release()
+
+    @property
+    def count(self) -> int:
+        self.health.refresh()
+        return max(sum(worker.threads for worker in self.health.usable), 1)
+
+    @property
+    def lost(self) -> frozenset[str]:
+        return frozenset(self.health.shunned)
 
     def _require_same_release(self) -> None:
         def installed() -> str:  # local, so that it is sent whole to a process that lacks streamfie

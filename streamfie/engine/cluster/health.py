@@ -11,6 +11,7 @@ from streamfie.errors import ClusterError, TaskKillsWorkersError
 
 Value = TypeVar("Value")
 POLL_SECONDS = 0.25
+SECONDS_BETWEEN_LOOKS = 1.0
 # Workers report every half second, or every five in a large cluster. A scheduler answers at once.
 LEAST_SILENCE = 3.0
 MANY_WORKERS = 50
@@ -30,7 +31,9 @@ class WorkerState:
     memory_limit: int  # 0 for none
     is_paused: bool
     silence: float  # seconds since it last reported
-    holds_our_work: bool  # looked up only for a worker that is paused or silent
+    # These two are looked up only for a worker that is paused or silent.
+    holds_our_work: bool
+    has_our_tasks: bool
 
 
 def in_background(call: Callable[[], Value]) -> "futures.Future[Value]":
@@ -58,6 +61,8 @@ class Health:
         self.shunned: set[str] = set()
         self.faulty_since: dict[str, float] = {}
         self.deaths = 0
+        self.told = threading.local()
+        self.looked_at = 0.0
         self.note_progress()
 
     @property
@@ -76,6 +81,11 @@ class Health:
         except futures.CancelledError as error:
             raise ClusterError(SCHEDULER_GONE) from error
 
+    def refresh(self) -> None:
+        """Notice workers that have come or gone, while all goes well."""
+        if time.monotonic() - self.looked_at > SECONDS_BETWEEN_LOOKS:
+            self._look()
+
     def check(self) -> None:
         """Raise if the work cannot go on."""
         self._look()
@@ -89,8 +99,21 @@ class Health:
         for worker in self.workers:
             since = self.faulty_since.get(worker.address, now)
             is_stuck = max(now - since, worker.silence * (worker.address in self.faults)) >= self.patience
-            if self.usable and is_stuck and worker.address in self.faults and worker.holds_our_work:
+            # Each waiting thread is told once, and again only if tasks still end up there.
+            told = vars(self.told).setdefault("addresses", set())
+            is_news = worker.address not in told or (
+                worker.has_our_tasks and now - self.last_progress >= self.patience
+            )
+            if (
+                self.usable
+                and is_stuck
+                and worker.address in self.faults
+                and worker.holds_our_work
+                and is_news
+            ):
                 self.shunned.add(worker.address)
+                told.add(worker.address)
+                self.note_progress()
                 raise StuckWorkerError(f"The Dask worker {worker.address} {self.faults[worker.address]}")
         if self.deaths >= 2 * max(len(self.workers), 1) and now - self.last_progress >= self.patience:
             raise TaskKillsWorkersError("workers keep dying, and finish no task. Give them more memory.")
@@ -104,11 +127,13 @@ class Health:
             for address, worker in dask_scheduler.workers.items():
                 is_paused = worker.status.name == "paused"
                 silence = time.time() - worker.last_seen
-                tasks = (*worker.processing, *worker.has_what) if is_paused or silence > least_silence else ()
-                holds_our_work = any(str(task.key).startswith(prefix) for task in tasks)
-                found.append(
-                    (address, worker.nthreads, worker.memory_limit or 0, is_paused, silence, holds_our_work)
+                is_doubtful = is_paused or silence > least_silence
+                has_tasks, has_results = (
+                    is_doubtful and any(str(task.key).startswith(prefix) for task in tasks)
+                    for tasks in (worker.processing, worker.has_what)
                 )
+                size = (worker.nthreads, worker.memory_limit or 0)
+                found.append((address, *size, is_paused, silence, has_tasks or has_results, has_tasks))
             return found
 
         if self.client.status != "running":
@@ -119,6 +144,7 @@ class Health:
             )
         except Exception as error:
             raise ClusterError(SCHEDULER_GONE) from error
+        self.looked_at = time.monotonic()
         workers = [WorkerState(*state) for state in found]
         self.deaths += len(
             {worker.address for worker in self.workers} - {worker.address for worker in workers}

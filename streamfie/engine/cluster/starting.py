@@ -17,37 +17,56 @@ LOOPBACK = "127.0.0.1"
 # Dask has glibc hand back each freed array at once, and the page faults make a fit 1.3 times as slow.
 # These go only to the workers that streamfie starts.
 MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": 1 << 25, "MALLOC_TRIM_THRESHOLD_": 1 << 26}
+# Dask always starts its web servers, which ask for no key. These leave them nothing to serve.
+NO_PAGES: dict[str, list[str]] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 
 
-def new_client(compute: Compute, stack: contextlib.ExitStack) -> Any:
-    from distributed import Client, LocalCluster
+def _quietly(stack: contextlib.ExitStack) -> None:
     from distributed.utils import silence_logging_cmgr
 
     if not log.isEnabledFor(logging.DEBUG):  # streamfie says in one line what went wrong
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+
+
+def remote_client(compute: Compute, memory: int, stack: contextlib.ExitStack) -> Any:
+    from distributed import Client
+
+    _quietly(stack)
     if compute.slurm:
-        return stack.enter_context(
-            Client(_slurm_cluster(compute, compute.slurm, stack), set_as_default=False)
-        )
-    if compute.scheduler:
-        try:
-            security = _security(compute) if compute.tls_ca else None
-            client = Client(compute.scheduler, timeout=10, set_as_default=False, security=security)
-        except (OSError, TypeError, ValueError) as error:
-            raise ClusterError(
-                f"No Dask scheduler answers at {compute.scheduler} ({error}). "
-                "Check the address, and for tls:// the certificates."
-            ) from error
-        stack.callback(_leave, client)
-        return client
+        return stack.enter_context(Client(_slurm_cluster(compute.slurm, memory, stack), set_as_default=False))
+    try:
+        security = _security(compute) if compute.tls_ca else None
+        client = Client(compute.scheduler, timeout=10, set_as_default=False, security=security)
+    except (OSError, TypeError, ValueError) as error:
+        raise ClusterError(
+            f"No Dask scheduler answers at {compute.scheduler} ({error}). "
+            "Check the address, and for tls:// the certificates."
+        ) from error
+    stack.callback(_leave, client)
+    return client
+
+
+def local_client(count: int, stack: contextlib.ExitStack) -> Any:
+    import dask
+    from distributed import Client, LocalCluster
+
+    _quietly(stack)
     stack.enter_context(_malloc_settings())
+    stack.enter_context(dask.config.set(NO_PAGES))
     cluster = LocalCluster(
-        n_workers=compute.local_workers,
+        n_workers=count,
         threads_per_worker=1,
         memory_limit=0,  # tiles keep to the budget themselves; Dask would pause or spill them
         host=LOOPBACK,
+        # The machine's other users can reach loopback too, and a Dask port runs any code. So each run makes keys.
+        security=True,
+        protocol="tls://",
         dashboard_address=f"{LOOPBACK}:0",  # left unset, it listens on every interface
-        worker_dashboard_address=f"{LOOPBACK}:0",
+        worker_dashboard_address=None,
+        scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
         # Ctrl-C reaches the workers too, and each would print a traceback.
         preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
@@ -83,7 +102,7 @@ def _security(compute: Compute) -> Any:
     )
 
 
-def _slurm_cluster(compute: Compute, slurm: Slurm, stack: contextlib.ExitStack) -> Any:
+def _slurm_cluster(slurm: Slurm, memory: int, stack: contextlib.ExitStack) -> Any:
     try:
         from dask_jobqueue import SLURMCluster
     except ImportError as error:
@@ -93,7 +112,7 @@ def _slurm_cluster(compute: Compute, slurm: Slurm, stack: contextlib.ExitStack) 
     cluster = SLURMCluster(
         cores=1,
         processes=1,
-        memory=compute.memory_bytes,
+        memory=memory,
         queue=slurm.partition,
         account=slurm.account,
         walltime=slurm.walltime,

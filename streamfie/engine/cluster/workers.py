@@ -1,10 +1,11 @@
-"""What every kind of workers can do, and the two kinds that live in this process."""
+"""What every kind of workers can do."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from streamfie.engine.cluster.budget import Budget
 from streamfie.errors import ClusterError, InputError, StreamfieError, describe
 from streamfie.io import files
 from streamfie.io.progress import track
@@ -16,10 +17,37 @@ Handle = Any  # a value that stays on its worker until it is gathered
 class Workers:
     """Runs tasks on the calling thread. Subclasses spread the same calls over threads or a cluster."""
 
-    count = 1
+    are_elsewhere = False  # in other processes, to which values must be sent
 
-    def __init__(self, memory: int = 0) -> None:
-        self.memory = memory
+    def __init__(self, budget: Budget, count: int = 1) -> None:
+        self.budget = budget
+        self._count = count
+
+    @staticmethod
+    def alone(memory: int) -> "Workers":
+        """For a task that does all of its work itself."""
+        return Workers(Budget(memory))
+
+    @property
+    def count(self) -> int:
+        """Those that are there now."""
+        return self._count
+
+    @property
+    def lost(self) -> frozenset[str]:
+        """Those that are stuck, whose results must be made again."""
+        return frozenset()
+
+    @property
+    def memory(self) -> int:
+        """What each has to work in."""
+        return self.budget.working
+
+    def beside(self, held: int, least: int, what: str) -> Self:
+        """The same workers, with the memory that is left; see `Budget.beside`."""
+        same = copy.copy(self)
+        same.budget = self.budget.beside(held, least, what)
+        return same
 
     def require_visible(self, paths: Sequence[str]) -> None:
         """Refuse to go on if some worker cannot see these files."""
@@ -75,21 +103,3 @@ def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
     except Exception as error:
         logging.getLogger("streamfie").debug("A task failed", exc_info=True)
         return Failure(error)
-
-
-class Threads(Workers):
-    """Kernels, inflating, BLAS and Parquet all release the interpreter lock."""
-
-    def __init__(self, memory: int, pool: futures.ThreadPoolExecutor, count: int) -> None:
-        super().__init__(memory)
-        self.pool = pool
-        self.count = count
-
-    def start(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Handle]:
-        return list((self.pool.map if len(arguments[0]) > 1 else map)(function, *arguments))
-
-    def each(
-        self, function: Callable[..., Any], items: Sequence[Item], *shared: Any
-    ) -> Iterator[tuple[Item, Any]]:
-        running = {self.pool.submit(guarded, function, item, *shared): item for item in items}
-        return ((running.pop(future), future.result()) for future in futures.as_completed(list(running)))

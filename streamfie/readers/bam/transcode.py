@@ -1,12 +1,16 @@
 """Have htslib decode the CRAM or SAM records on the regions into an uncompressed BAM file."""
 
+import bisect
 import contextlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from streamfie.core.regions import contig_key
+import numpy as np
+
+from streamfie.core.ragged import offsets_of, run_edges
+from streamfie.core.regions import Regions, contig_key
 from streamfie.errors import InputError
 from streamfie.io import bgzf, files
 from streamfie.readers.fasta import open_fasta
@@ -101,15 +105,23 @@ def _opened(
         ) from error
 
 
-def _near_regions(file: "pysam.AlignmentFile", source: Source) -> Iterator["pysam.AlignedSegment"]:
-    spans = source.regions.merged(SLACK, SLACK)
-    for name, number in zip(file.references, spans.contig_ids(file.references), strict=True):
-        own = spans.take(spans.contig == number)
+def _fetched(file: "pysam.AlignmentFile", spans: Regions, index: str) -> Iterator["pysam.AlignedSegment"]:
+    """A fetch decodes whole slices, so spans that share a slice share a fetch."""
+    slice_starts: dict[int, list[int]] = {}
+    for own in _slices(index):
+        slice_starts.setdefault(own.contig, []).append(own.start)
+    for contig, number in enumerate(spans.contig_ids(file.references)):
+        starts = spans.start[spans.contig == number]
+        ends = spans.end[spans.contig == number]
+        slice_of = np.sort(slice_starts.get(contig, [])).searchsorted
         done = 0
-        for start, end in zip(own.start.tolist(), own.end.tolist(), strict=True):
-            # A read that starts before the last span's end came with that span.
-            yield from (read for read in file.fetch(name, start, end) if read.reference_start >= done)
-            done = end
+        for first, stop in (
+            run_edges(offsets_of(slice_of(starts[1:]) > slice_of(ends[:-1]))) if len(starts) else ()
+        ):
+            reads = file.fetch(tid=contig, start=int(starts[first]), stop=int(ends[stop - 1]))
+            # A read that starts before the last fetch's end came with that one.
+            yield from (read for read in reads if read.reference_start >= done)
+            done = int(ends[stop - 1])
 
 
 def to_bam(source: Source, path: str, scratch: str) -> Counter[str]:
@@ -130,26 +142,24 @@ def to_bam(source: Source, path: str, scratch: str) -> Counter[str]:
         _opened(source, fasta if _is_cram(source) else None, index, scratch) as file,
         pysam.AlignmentFile(path, "wb0", template=file) as out,
     ):
-        numbers = source.regions.contig_ids(file.references)
+        numbers = source.regions.contig_ids(file.references).tolist()
         spans = source.regions.merged(SLACK, SLACK)
-        starts = spans.start_keys()
-        ends = spans.furthest_ends()
-        if index:
-            for read in _near_regions(file, source):
-                out.write(read)
-            return _records_by_contig(index, file.references)
+        starts = spans.start_keys().tolist()
+        ends = spans.furthest_ends().tolist()
         counts = [0] * file.nreferences
-        for read in file.fetch(until_eof=True):
+        for read in _fetched(file, spans, index) if index else file.fetch(until_eof=True):
             if read.reference_id < 0:
                 out.write(read)
                 continue
             counts[read.reference_id] += 1
-            base = int(numbers[read.reference_id]) << 32
-            span = ends.searchsorted(base + read.reference_start)
+            base = numbers[read.reference_id] << 32
+            span = bisect.bisect_left(ends, base + read.reference_start)
             if span < len(starts) and starts[span] <= base + (read.reference_end or read.reference_start):
                 out.write(read)
             else:
                 source.account.dropped["outside the regions"] += 1
+        if index:
+            return _records_by_contig(index, file.references)
         return Counter(dict(zip(file.references, counts, strict=True)))
 
 

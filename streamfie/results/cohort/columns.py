@@ -111,7 +111,7 @@ class Column:
             return False
         if self._whole_numbers is None or n_values > MOST_GROUPS or n_values == len(known):
             return True
-        return bool(2 * n_values > len(known) and np.ptp(known) >= MOST_GROUPS)
+        return bool(np.ptp(known) >= MOST_GROUPS)  # too far apart to be the numbers of groups
 
     @cached_property
     def labels(self) -> np.ndarray:

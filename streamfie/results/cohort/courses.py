@@ -12,7 +12,7 @@ from streamfie.quality.baseline.verdict import FALSE_DISCOVERY_RATE
 from streamfie.results.cohort.columns import Column, UnusableError
 from streamfie.results.tables import Results
 
-TIMES = "a number, a date such as 2026-03-31, or one word with a number such as week 12"
+TIMES = "a number, a date such as 2026-03-31, or one word with a number, such as week 0 and week 12"
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T]00:00:00)?")
 _HYPHENATED = re.compile(r"[^\W\d_]+-")
 _LABELLED = re.compile(r"([^\W\d_]*)[ _]?(-?\d+(?:[.,]\d+)?) ?([^\W\d_]*)")
