@@ -102,11 +102,11 @@ def formats(work, seed):
 
 
 def cohorts(work, seed):
-    """Four 30x samples and a donor of 31 types, over 75, 750 and 7,500 markers."""
+    """Four 30x samples and two donors of 31 types, over 75, 750 and 7,500 markers."""
     for size in SIZES:
         options = {
             "samples": SAMPLES,
-            "donors": 1,
+            "donors": 2,
             "cell_types": 31,
             "markers": 75 * size,
             "correlation": 0.7,
@@ -152,6 +152,12 @@ def commands_of(folder, work):
     (work / "run.toml").write_text(
         f'samples = "{folder}/samples.tsv"\natlas = "{atlas}"\nstore = "made/store"\nout = "made/out"\n'
     )
+    (work / "new.tsv").write_text(
+        f"sample\tpath\tcell_type\nnew\t{folder}/reads/type01_donor1.epiread.gz\tnew\n"
+    )
+    controls = {"store": folder / "store", "atlas": atlas, "controls": folder / "samples.tsv"}
+    api.build_baseline(**controls, out=work / "baseline")
+    compared = {"store": folder / "store", "atlas": atlas, "baseline": work / "baseline", "out": made}
     genome = {"samples": references["samples"], "include": regions, "out": made}
     return {
         "simulate": (
@@ -177,6 +183,19 @@ def commands_of(folder, work):
             ["atlas", "build", *flags(**references, out=made / "a")],
             lambda: api.build_atlas(**references, out=made / "a"),
         ),
+        "atlas validate": (
+            ["atlas", "validate", *flags(**references, out=made)],
+            lambda: api.validate_atlas(**references, out=made),
+        ),
+        "atlas add": (
+            ["atlas", "add", folder / "atlas.tsv", *flags(samples=work / "new.tsv", out=made / "a")],
+            lambda: api.add_to_atlas(atlas=folder / "atlas.tsv", samples=work / "new.tsv", out=made / "a"),
+        ),
+        "baseline": (
+            ["baseline", *flags(**controls, out=made / "b")],
+            lambda: api.build_baseline(**controls, out=made / "b"),
+        ),
+        "fit --baseline": (["fit", *flags(**compared)], lambda: api.fit(**compared)),
         "atlas markers": (["atlas", "markers", *flags(**genome)], lambda: api.select_markers(**genome)),
         "atlas export": (
             ["atlas", "export", atlas, "--out", made],

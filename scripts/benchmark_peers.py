@@ -13,15 +13,18 @@ from pathlib import Path
 import numpy as np
 from inputs import write_formats
 from threadpoolctl import threadpool_limits
-from timing import SHARED, fresh, in_parallel, sheet_of, simulated, streamfie, timed
+from timing import SHARED, fresh, in_parallel, serving, sheet_of, simulated, streamfie, timed
 
 from streamfie import Compute, SimulationOptions
 from streamfie.engine import cluster
 from streamfie.io import tsv
+from streamfie.models import MODELS
 
 LOYFER = SHARED / "loyfer_odd"
 COHORT = ("--samples", 4, "--cell-types", 31, "--markers", 7500, "--depth", 30.8, "--atlas-depth", 60)
 GENOME = ("--samples", 4, "--cell-types", 31, "--markers", 800, "--spacing", 37000, "--genome-wide")
+REFERENCES = (*COHORT, "--donors", 3, "--correlation", 0.7, "--donor-variation", 0.5)
+FORMATS = SimulationOptions(cell_types=31, markers=400, spacing=37000, genome_wide=True)
 
 
 def reads_of(folder):
@@ -36,15 +39,10 @@ def run_deconvolution(program, work, model, updates, *atlas):
     ).seconds  # fmt: skip
 
 
-def ingest_loyfer(work):
-    return streamfie(
-        "ingest",
-        LOYFER / "mixture.epiread.gz",
-        "--regions",
-        LOYFER / "regions.bed",
-        "--store",
-        fresh(work / "loyfer"),
-    )
+def ingest_loyfer(work, copies=1):
+    sheet = sheet_of(work / "sheet.tsv", [LOYFER / "mixture.epiread.gz"], copies)
+    inputs = ("--samples", sheet, "--regions", LOYFER / "regions.bed", "--store", fresh(work / "loyfer"))
+    return streamfie("ingest", *inputs, "--workers", 1)
 
 
 def fit(store, atlas, *options):
@@ -53,44 +51,52 @@ def fit(store, atlas, *options):
     )
 
 
-def one_sample(work, peers):
-    """Ingest and fit of the real sample, against deconvolution_models."""
-    runs = [
-        ingest_loyfer(work).seconds
-        + fit(work / "loyfer", LOYFER / "atlas.tsv", "--model", "celfie-ish").seconds
-        for _ in range(5)
-    ]
-    ours = np.median(runs)
-    print(f"streamfie {ours:.2f} s (median of 5)")
+def real_sample(work, peers):
+    """Ingest and fit of the real sample on one worker, alone and as 100 copies, against deconvolution_models."""
+
+    def seconds(copies):
+        reading = ingest_loyfer(work, copies)
+        fitting = fit(work / "loyfer", LOYFER / "atlas.tsv", "--model", "celfie-ish", "--workers", 1)
+        return (reading.seconds + fitting.seconds) / copies
+
+    before = [(seconds(1), seconds(100)) for _ in range(2)]
+    theirs = np.nan
     if peers.deconvolution:
         theirs = run_deconvolution(peers.deconvolution, work, "celfie-ish", 10000, "-a", LOYFER / "atlas.tsv")
-        print(f"deconvolution_models {theirs:.1f} s: {theirs / ours:.0f} times")
+    alone, in_cohort = np.median([*before, *((seconds(1), seconds(100)) for _ in range(2))], axis=0)
+    print(f"deconvolution_models {theirs:.1f} s; streamfie {alone:.2f} s: {theirs / alone:.0f} times")
+    print(f"in a cohort, {in_cohort * 1000:.1f} ms a sample: {theirs / in_cohort:.0f} times")
 
 
 def ingest(work, _):
     """100 genome-wide 30x epireads, against tabix printing the same regions."""
     cohort = simulated(work / "genome", *GENOME)
-    sheet = sheet_of(work / "sheet.tsv", reads_of(cohort), 100)
-    ours = streamfie(
-        "ingest", "--samples", sheet, "--regions", cohort / "regions.bed", "--store", fresh(work / "store")
-    )
+    for count in (1, 100):  # the first compiles the kernels
+        sheet = sheet_of(work / "sheet.tsv", reads_of(cohort), count)
+        ours = streamfie(
+            "ingest",
+            "--samples",
+            sheet,
+            "--regions",
+            cohort / "regions.bed",
+            "--store",
+            fresh(work / "store"),
+        )
     theirs = in_parallel(["tabix", "-R", cohort / "regions.bed"], reads_of(cohort) * 25, work)
     print(f"streamfie {ours}; tabix {theirs.seconds:.2f} s: {theirs.seconds / ours.seconds:.2f} times")
 
 
 def formats(work, _):
     """Genome-wide 30x epiBED, pat, BAM and CRAM, against tabix or samtools printing the same regions."""
-    folder = write_formats(
-        work / "formats", SimulationOptions(cell_types=31, markers=400, spacing=37000, genome_wide=True)
-    )
+    folder = write_formats(work / "formats", FORMATS)
     regions = folder / "regions.bed"
     fasta = ("--fasta", folder / "ref.fa")
     samtools = ["samtools", "view", "-M", "-L", regions, "-T", folder / "ref.fa"]
     for suffix, samples, options, peer in (
         ("epibed.gz", 100, ("--regions", regions), ["tabix", "-R", regions]),
         ("pat.gz", 100, ("--regions", folder / "blocks.bed"), ["tabix", "-R", folder / "indices.bed"]),
-        ("bam", 20, ("--regions", regions, *fasta), samtools),
-        ("cram", 8, ("--regions", regions, *fasta), samtools),
+        ("bam", 100, ("--regions", regions, *fasta), samtools),
+        ("cram", 4, ("--regions", regions, *fasta), samtools),
     ):
         file = folder / f"sample.{suffix}"
         for count in (1, samples):  # the first compiles this format's kernels
@@ -102,11 +108,25 @@ def formats(work, _):
         )
 
 
+def bytes_read(work, _):
+    """What an ingest asks of a server, which is the same over S3 and HTTP, for a genome-wide 30x file."""
+    folder = write_formats(work / "formats", FORMATS)
+    epireads = simulated(work / "genome", *GENOME)
+    for file, options in (
+        (folder / "sample.bam", ("--regions", folder / "regions.bed", "--fasta", folder / "ref.fa")),
+        (folder / "sample.epibed.gz", ("--regions", folder / "regions.bed")),
+        (reads_of(epireads)[0], ("--regions", epireads / "regions.bed")),
+    ):
+        with serving(file.parent) as (address, sizes):
+            streamfie("ingest", f"{address}/{file.name}", *options, "--store", fresh(work / "store"))
+        print(
+            f"{file.name}: {sum(sizes) / 1e6:.1f} of {file.stat().st_size / 1e6:.1f} MB, in {len(sizes)} requests"
+        )
+
+
 def counting(work, peers):
     """Ingest of 20 pat files, against wgbstools' homog counting their U, X and M fragments for UXM."""
-    folder = write_formats(
-        work / "formats", SimulationOptions(cell_types=31, markers=400, spacing=37000, genome_wide=True)
-    )
+    folder = write_formats(work / "formats", FORMATS)
     pats = [folder / "sample.pat.gz"] * 20
     blocks = work / "blocks.bed"
     lines = (folder / "blocks.bed").read_text().splitlines(keepends=True)
@@ -155,6 +175,54 @@ def cohort(work, _):
     print(f"12 samples {small}: the peak grows {large.peak_mib / small.peak_mib:.2f} times")
 
 
+def models(work, _):
+    """Each model on 48 samples of 30x against celfie-ish, with a built atlas; and the default with a table."""
+    folder = simulated(work / "references", *REFERENCES)
+    built = folder / "atlas.parquet"
+    if not built.exists():
+        streamfie(
+            "atlas",
+            "build",
+            "--samples",
+            folder / "references.tsv",
+            "--regions",
+            folder / "regions.bed",
+            "--out",
+            built,
+        )
+    sheet = sheet_of(work / "sheet.tsv", sorted(folder.glob("reads/sample*.gz")), 48)
+    streamfie("ingest", "--samples", sheet, "--regions", built, "--store", fresh(work / "store"))
+    for atlas, names in ((built, MODELS), (folder / "atlas.tsv", ["fragment-states"])):
+        plain = min(fit(work / "store", atlas, "--model", "celfie-ish").seconds for _ in range(2))
+        for name in names:
+            cost = fit(work / "store", atlas, "--model", name)
+            print(f"{atlas.name}, {name}: {cost}: {cost.seconds / plain:.2f} times")
+
+
+def budgets(work, _):
+    """The peak memory of a default fit over 100,000 markers, under --memory 1GB."""
+    shape = (
+        "--markers",
+        100_000,
+        "--depth",
+        10,
+        "--spacing",
+        1000,
+        "--correlation",
+        0.7,
+        "--atlas-depth",
+        60,
+    )
+    cohort = simulated(work / "wide", "--samples", 2, "--cell-types", 31, *shape)
+    for workers in (1, 2):
+        within = ("--memory", "1GB", "--workers", workers)
+        inputs = ("--regions", cohort / "regions.bed", "--store", fresh(work / "store"))
+        reading = streamfie("ingest", *reads_of(cohort), *inputs, *within)
+        print(
+            f"{workers} workers: ingest {reading}; fit {fit(work / 'store', cohort / 'atlas.tsv', *within)}"
+        )
+
+
 def deep(work, _):
     """One sample of 20 million fragments with --memory 1GB."""
     options = (
@@ -191,7 +259,7 @@ def deep(work, _):
 
 
 def per_update(work, peers):
-    """Epistate and ReAtlas per EM update, and converged ReAtlas against CelFiE-ISH."""
+    """Epistate and ReAtlas per EM update."""
     ingest_loyfer(work)
     states = (LOYFER / "lambdas.txt", "--thetas", LOYFER / "thetas.txt")
     counts = (LOYFER / "atlas.tsv",)
@@ -211,9 +279,6 @@ def per_update(work, peers):
             print(
                 f"  deconvolution_models {theirs:.2f} s an update ({theirs / ours:.0f} times); {all_25:.1f} s a run"
             )
-    plain = fit(*stored_cohort(work, 12), "--model", "celfie-ish").seconds
-    learning = fit(*stored_cohort(work, 12), "--model", "reatlas").seconds
-    print(f"12 samples converged: reatlas {learning:.1f} s, {learning / plain:.1f} times celfie-ish")
 
 
 def plasma(work, peers):
@@ -274,14 +339,13 @@ def joint(work, _):
 
 def atlas(work, _):
     """Building and validating an atlas of 31 types, 3 donors and 7,500 markers at 30x."""
-    folder = simulated(work / "references", *COHORT[2:], "--samples", 0, "--donors", 3, "--correlation", 0.7)
+    folder = simulated(work / "references", *REFERENCES)
     inputs = ("--samples", folder / "references.tsv", "--regions", folder / "regions.bed")
     floor = streamfie("ingest", *inputs, "--store", fresh(work / "store"))
-    ours = streamfie("atlas", "build", *inputs, "--out", folder / "atlas.parquet")
+    ours = streamfie("atlas", "build", *inputs, "--out", folder / "atlas.parquet", "--memory", "750MB")
     print(f"build {ours}; ingest {floor}: {ours.seconds / floor.seconds:.2f} times")
-    for memory in ("2GB", "750MB"):
-        tried = streamfie("atlas", "validate", *inputs, "--out", folder / "validation", "--memory", memory)
-        print(f"validate in {memory} a worker {tried}: {tried.seconds / ours.seconds:.2f} times the build")
+    tried = streamfie("atlas", "validate", *inputs, "--out", folder / "validation", "--memory", "750MB")
+    print(f"validate in 750MB a worker {tried}: {tried.seconds / ours.seconds:.2f} times the build")
 
 
 def count_matrix(path, cpgs):
@@ -383,10 +447,13 @@ def scaling(work, _):
 CHECKS = {
     check.__name__: check
     for check in (
-        one_sample,
+        real_sample,
         ingest,
         formats,
+        bytes_read,
         counting,
+        models,
+        budgets,
         cohort,
         deep,
         per_update,

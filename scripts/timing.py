@@ -1,10 +1,13 @@
 """What the benchmarks share: timing whole processes, and cohorts that are quick to make."""
 
+import contextlib
+import http.server
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,3 +79,35 @@ def in_parallel(command, files, work):
     listing = work / "files.txt"
     listing.write_text("".join(f"{file}\n" for file in files))
     return timed("xargs", "-a", listing, "-n1", f"-P{len(os.sched_getaffinity(0))}", *command)
+
+
+@contextlib.contextmanager
+def serving(folder):
+    """A server on loopback that answers range requests. Gives its address, and the sizes of its replies."""
+    sizes = []
+
+    class Ranges(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = folder / self.path.lstrip("/")
+            if not path.is_file():
+                return self.send_error(404)
+            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            with open(path, "rb") as file:
+                data = os.pread(file.fileno(), last + 1 - first, first)
+            sizes.append(len(data))
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {first}-{last}/{path.stat().st_size}")
+            self.send_header("Content-Length", len(data))
+            self.end_headers()
+            self.wfile.write(data)
+
+        def log_message(self, *_):
+            pass
+
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Ranges) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", sizes
+        server.shutdown()

@@ -79,7 +79,7 @@ def test_near_types_take_most_of_each_others_error():
     rates = np.array([[1.0, 1, 0, 0], [0, 0.5, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
     confusability = confusability_of(rates)
     assert confusability[0] == pytest.approx(np.array([0, 64, 1, 1]) / 6)  # as if there were six others
-    assert confusability_of(np.eye(5)).sum(axis=1) == pytest.approx(1)
+    assert confusability_of(np.eye(5)).sum(axis=1) == pytest.approx(4 / 6)
 
 
 def test_donors_that_agree_still_get_the_usual_error():

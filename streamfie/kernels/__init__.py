@@ -1,8 +1,8 @@
 """Compiled loops over arrays. This module alone sets numba's options."""
 
-import io
+import contextlib
 import os
-import pickletools
+import pickle
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -30,15 +30,10 @@ def _cache_folder() -> str:
 
 
 def _is_whole(path: Path) -> bool:
-    """numba's index files hold two pickles, and its data files one."""
-    try:
-        stream = io.BytesIO(path.read_bytes())
-        for _ in range(2 if path.suffix == ".nbi" else 1):
-            list(pickletools.genops(stream))
-    except FileNotFoundError:
-        pass
-    except ValueError:
-        return False
+    """numba's files end as a pickle does. Parsing them all would add a fifth to every command's start."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 1, 0))
+        return file.read() == pickle.STOP
     return True
 
 

@@ -21,11 +21,11 @@ from streamfie.kernels.text import (
 )
 
 # Why a scan stopped.
-NEED_DATA, PASSED, FULL, NEW_CONTIG, MALFORMED, CORRUPT, MISLANDED = range(7)
+NEED_DATA, PASSED, FULL, NEW_CONTIG, MALFORMED, CORRUPT, MISLANDED, GUESSED_LATE = range(8)
 # Entries of a scan's state.
 ROWS, BYTES, LINE, SEEN, CONTIG, LONGEST, STOP_CONTIG, STOP_AFTER, GAP_START, GAP_END = range(10)
-LONGEST_HELD, TOO_LONG, AT, FILLED, BLOCK, NEXT_BLOCK, BLOCK_SIZE = range(10, 17)
-STATE_SIZE = 17
+LONGEST_HELD, TOO_LONG, VISIT, AT, FILLED, BLOCK, NEXT_BLOCK, BLOCK_SIZE = range(10, 18)
+STATE_SIZE = 18
 # Columns of a scan's extents.
 LEAST, GREATEST, RECORDS = range(3)
 # How a record gives its extent: an end column, a pattern of consecutive CpG indices, sites, or a CIGAR.

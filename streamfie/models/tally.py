@@ -8,7 +8,7 @@ import numpy as np
 from streamfie.atlas import Atlas, Classes, Counts, Epistates, States
 from streamfie.atlas.rates import ratio
 from streamfie.core.fragments import Fragments
-from streamfie.core.ragged import LOW_BITS, offsets_of, pack, row_sums
+from streamfie.core.ragged import LOW_BITS, distinct, offsets_of, pack, row_sums
 from streamfie.core.regions import Regions
 from streamfie.kernels import epistates
 from streamfie.kernels.likelihood import add_calls
@@ -54,7 +54,7 @@ def tally(
 
 def _tally(reads: Sequence[Fragments], counts: Sequence[Fragments], first: int, stop: int) -> Tally:
     known = Fragments.concat([rows.known_sites() for rows in (*reads, *counts)])
-    keys = np.unique(pack(known.per_call(known.groups), known.sites))
+    keys = distinct(pack(known.per_call(known.groups), known.sites))
     n_cpgs = np.bincount(keys >> 32, minlength=stop)
     loci = Loci(offsets_of(n_cpgs), (keys & LOW_BITS).astype(np.int32))
     located = [loci.locate(rows) for rows in reads]

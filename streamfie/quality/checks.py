@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfie.core.fragments import METHYLATED, READS, Fragments
-from streamfie.core.ragged import find, pack
+from streamfie.core.ragged import distinct, find, pack
 from streamfie.core.regions import POSITIONS
 from streamfie.errors import InputError
 from streamfie.models.simplex import best_mixture
@@ -99,7 +99,7 @@ def _count_crossed(called: Fragments, site_keys: np.ndarray) -> int:
 
 
 def _check_sites(called: Fragments, site_keys: np.ndarray) -> None:
-    keys = np.unique(pack(called.per_call(called.groups), called.sites))
+    keys = distinct(pack(called.per_call(called.groups), called.sites))
     matched = int((find(site_keys, keys) >= 0).sum())
     crossed = _count_crossed(called, site_keys)
     listed = min(len(keys), int(np.isin(site_keys >> 32, called.groups).sum()))
@@ -195,8 +195,9 @@ def _check_chemistry(called: Fragments, expected: Expectations, was_inverted: bo
     observed = methylated[seen] / calls[seen]
     weights = np.minimum(calls[seen], SATURATING_CALLS)
     as_stored = best_mixture(rates, observed, weights).error
-    swapped = best_mixture(rates, 1 - observed, weights).error
-    if as_stored > INVERTED_ERROR and swapped < MOST_ERROR_WHEN_SWAPPED * as_stored:
+    if as_stored <= INVERTED_ERROR:
+        return
+    if best_mixture(rates, 1 - observed, weights).error < MOST_ERROR_WHEN_SWAPPED * as_stored:
         raise InputError(
             f"its calls look inverted: they are {np.average(observed, weights=weights):.0%} methylated at the "
             f"markers, where the atlas has {rates.mean():.0%}. "

@@ -8,18 +8,18 @@ from typing import Self
 
 import numpy as np
 
-from streamfie.core.ragged import pack
+from streamfie.core.ragged import offsets_of, pack, run_edges
 from streamfie.core.regions import Regions
 from streamfie.errors import InputError
 from streamfie.io import bgzf, files
 from streamfie.io.remote import ReadAhead
 from streamfie.kernels import seek, select
 from streamfie.kernels.inflate import Decompressor
-from streamfie.kernels.select import AT, BLOCK, BLOCK_SIZE, FILLED, NEXT_BLOCK
+from streamfie.kernels.select import AT, BLOCK, FILLED, NEXT_BLOCK
 from streamfie.readers.contigs import LAST_POSITION, Contigs, require_common_contig
 from streamfie.readers.index import Index, find_indexes, read_index
 from streamfie.readers.source import WHOLE_CONTIG, LookBackTooShort, Source
-from streamfie.readers.visits import Visit, visits_of
+from streamfie.readers.visits import further_back, ranges_of, visits_of
 
 MAX_RECORD_BYTES = 1 << 24
 MANY_CONTIGS = 1000
@@ -84,7 +84,7 @@ class Scan:
         self.state = np.zeros(select.STATE_SIZE, np.int64)
         self.state[[select.STOP_CONTIG, BLOCK]] = -1
         self.buffer = np.empty(4 * bgzf.MAX_BLOCK_BYTES, np.uint8)
-        self.scratch = np.empty(bgzf.MAX_BLOCK_BYTES + 8, np.uint8)
+        self.scratch = np.empty(bgzf.MAX_BLOCK_BYTES, np.uint8)
         self.out = np.empty(BATCH_BYTES, np.uint8)
         self.rows = np.empty((BATCH_RECORDS, 4), np.int64)
         self.raw = np.frombuffer(b"", np.uint8)
@@ -113,12 +113,14 @@ class Scan:
                 self.source.account.note("no index, so the whole file was scanned")
             if blocks and index and self._serves(index, blocks.data_end):
                 self.index = index
-                visits = list(self._visits(index, blocks))
+                visits = np.vstack(
+                    [np.empty((0, seek.VISIT_COLUMNS), np.int64), *self._visits(index, blocks)]
+                )
                 with contextlib.ExitStack() as stack:
                     if files.is_remote(self.path):
-                        ahead = ReadAhead(file, [(visit.guess, visit.size) for visit in visits])
+                        ahead = ReadAhead(file, ranges_of(visits))
                         self.reader = stack.enter_context(contextlib.closing(ahead))
-                    yield from self._visit(blocks, index, visits)
+                    yield from self._visit_all(blocks, index, visits)
             else:
                 yield from self._read_all(blocks)
         yield from self._flush()
@@ -166,57 +168,39 @@ class Scan:
             yield from self._pump()
         yield from self._finish()
 
-    def _visit(self, blocks: bgzf.Blocks, index: Index, visits: list[Visit]) -> Iterator[Records]:
+    def _visit_all(self, blocks: bgzf.Blocks, index: Index, visits: np.ndarray) -> Iterator[Records]:
         self.seeks = True
-        state = self.state
-        for visit in visits:
-            state[select.STOP_CONTIG] = visit.contig
-            state[select.STOP_AFTER] = visit.last_start
-            seen = state[select.SEEN]
-            jumps = self._skip_ahead(blocks, visit) or self._go_to(visit.offset)
-            try:
+        try:
+            for first, stop in run_edges(np.cumsum(visits[:, seek.SIZE]) // bgzf.STREAM_BYTES):
+                yield from self._visit(blocks, visits[first:stop])
+                if self.layout.kind == select.PATTERN and self.state[select.LONGEST] > SHORT_READ_CPGS:
+                    raise LookBackTooShort(WHOLE_CONTIG)
+        except bgzf.NoBlockError:
+            raise self._stale(index) from None
+
+    def _visit(self, blocks: bgzf.Blocks, visits: np.ndarray) -> Iterator[Records]:
+        """The kernel makes the visits one after another, and hands back any that it cannot finish alone."""
+        pieces = [self._read(blocks, offset, size) for offset, size in ranges_of(visits)]
+        visits[:, seek.SIZE] = list(map(len, pieces))
+        visits[:, seek.RAW_AT] = offsets_of(visits[:, seek.SIZE])[:-1]
+        raw = np.frombuffer(b"".join(pieces), np.uint8)
+        number = 0
+        while number < len(visits):
+            self.state[select.VISIT] = number
+            room = seek.Room(self.decompressor.address, self.scratch, np.zeros(1, np.int64), self.buffer)
+            status = seek.make_visits(raw, visits, room, self.layout, self._selection())
+            number = int(self.state[select.VISIT])
+            if status == select.MISLANDED:
+                raise bgzf.NoBlockError(self.path)
+            if status == select.GUESSED_LATE:
+                yield from self._visit(blocks, further_back(visits[number]))
+            elif status != select.PASSED:
+                self.raw = np.frombuffer(pieces[number], np.uint8)
+                self.raw_start = int(visits[number, seek.GUESS])
                 yield from self._follow(blocks, bgzf.MAX_BLOCK_BYTES)
-            except bgzf.NoBlockError:
-                raise self._stale(index) from None
-            if jumps and seen == state[select.SEEN] and state[select.CONTIG] != visit.contig:
-                raise self._stale(index)
-            if self.layout.kind == select.PATTERN and state[select.LONGEST] > SHORT_READ_CPGS:
-                raise LookBackTooShort(WHOLE_CONTIG)
+            number += 1
 
-    def _skip_ahead(self, blocks: bgzf.Blocks, visit: Visit) -> bool:
-        """Load the visit's bytes, and land in them if that saves a block. Looks further back if the guess was late."""
-        earliest = max(visit.offset >> 16, int(self.state[BLOCK])) + 1
-        guess = visit.guess
-        size = visit.size
-        while True:
-            self._load(blocks, guess, size)
-            if visit.first_start <= 0:
-                return False
-            bounds = (earliest, visit.contig_end)
-            wanted = (visit.indexed_as, visit.first_start)
-            room = (self.scratch, self.buffer, self.state)
-            if seek.seek(self.raw, guess, bounds, wanted, self.decompressor.address, self.layout, *room):
-                return True
-            if guess <= earliest:
-                return False
-            guess = max(guess - size, earliest - 1)
-            size = min(2 * size, bgzf.STREAM_BYTES)
-
-    def _go_to(self, offset: int) -> bool:
-        """A virtual offset, unless the scan is already past it. True if that is in a later block."""
-        state = self.state
-        block = offset >> 16
-        within = offset & 0xFFFF
-        if block > state[BLOCK]:
-            state[NEXT_BLOCK] = block
-            state[AT] = within
-            state[FILLED] = 0
-            return True
-        if block == state[BLOCK]:
-            state[AT] = max(state[AT], state[FILLED] - state[BLOCK_SIZE] + within)
-        return False
-
-    def _visits(self, index: Index, blocks: bgzf.Blocks) -> Iterator[Visit]:
+    def _visits(self, index: Index, blocks: bgzf.Blocks) -> Iterator[np.ndarray]:
         """In file order."""
         numbers = self._indexed_contigs(index)
         kind = self.layout.kind
@@ -234,7 +218,8 @@ class Scan:
                 offsets = np.concatenate([[entry.begin], offsets, entry.offsets[-1:]])
                 starts = np.zeros(len(offsets), np.int64)
                 ends = np.concatenate([[-1], ends, [LAST_POSITION]])
-            yield from visits_of(entry, (contig, indexed_as), offsets, starts, ends, block_bytes)
+            if len(offsets):
+                yield visits_of(entry, (contig, indexed_as), offsets, starts, ends, block_bytes)
 
     def _follow(self, blocks: bgzf.Blocks, size: int) -> Iterator[Records]:
         """Read on from block to block, until the visit or the file is over. size: of the next read."""
@@ -252,24 +237,28 @@ class Scan:
             if status == select.CORRUPT or (offset == loaded_at and self._has_room(bgzf.MAX_BLOCK_BYTES)):
                 raise blocks.fault(offset)
             self._make_room(bgzf.MAX_BLOCK_BYTES)
-            self._load(blocks, offset, size)
-            loaded_at = offset
+            self.raw = np.frombuffer(self._read(blocks, offset, size), np.uint8)
+            self.raw_start = loaded_at = offset
             size = min(2 * size, bgzf.STREAM_BYTES)
 
-    def _load(self, blocks: bgzf.Blocks, offset: int, size: int) -> None:
-        self.raw = np.frombuffer(
-            (self.reader or blocks.file).read_at(size, min(offset, blocks.data_end)), np.uint8
+    def _read(self, blocks: bgzf.Blocks, offset: int, size: int) -> bytes:
+        return (self.reader or blocks.file).read_at(size, min(offset, blocks.data_end))
+
+    def _selection(self) -> select.Selection:
+        return select.Selection(
+            self.contigs.lookup, self.contigs.extents, self.targets, self.out, self.rows, self.state
         )
-        self.raw_start = offset
 
     def _pump(self) -> Generator[Records, None, int]:
         """Run the kernel until it needs more of the file, or the visit is over."""
         while True:
-            selection = select.Selection(
-                self.contigs.lookup, self.contigs.extents, self.targets, self.out, self.rows, self.state
-            )
             status = select.pump(
-                self.raw, self.raw_start, self.decompressor.address, self.buffer, self.layout, selection
+                self.raw,
+                self.raw_start,
+                self.decompressor.address,
+                self.buffer,
+                self.layout,
+                self._selection(),
             )
             if status == select.NEW_CONTIG:
                 self._add_contigs()

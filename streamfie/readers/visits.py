@@ -1,10 +1,9 @@
 """Where in an indexed file to read: a visit for each run of close regions, and the bytes that it will likely need."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamfie.io.bgzf import STREAM_BYTES, WRITTEN_BLOCK_BYTES
+from streamfie.kernels import seek
 from streamfie.readers.index import ContigIndex
 
 # Reading on over so many blocks costs less than stopping and seeking.
@@ -14,17 +13,6 @@ BLOCKS_OFF = 1.1
 SHARE_OFF = 0.1
 
 
-class Visit(NamedTuple):
-    contig: int  # as the scan numbers it
-    indexed_as: int  # and as the file does
-    offset: int  # virtual: the index has no wanted record before it
-    contig_end: int  # the block in which the contig ends
-    first_start: int  # no wanted record starts before this
-    last_start: int  # or after this
-    guess: int  # a file offset, which is likely just before the first wanted block
-    size: int  # from there to just after the last
-
-
 def visits_of(
     entry: ContigIndex,
     numbers: tuple[int, int],
@@ -32,23 +20,39 @@ def visits_of(
     first_starts: np.ndarray,
     last_starts: np.ndarray,
     block_bytes: int,
-) -> list[Visit]:
-    """The arrays have a value for each region of one contig. block_bytes: the usual size of a block in the file."""
-    if not len(offsets):
-        return []
+) -> np.ndarray:
+    """The table that `kernels.seek` describes. The arrays have a value for each region of one contig.
+
+    numbers: the contig's, in the scan and in the file. block_bytes: the usual size of a block.
+    """
     offsets = np.minimum.accumulate(offsets[::-1])[::-1]
     first, first_error = _guesses(entry, first_starts, block_bytes)
     last, last_error = _guesses(entry, last_starts, block_bytes)
     first = np.maximum(first, offsets >> 16)
-    is_first = np.append(True, first[1:] - last[:-1] > NEARBY_BLOCKS * block_bytes)
+    is_first = first - np.append(-np.inf, last[:-1]) > NEARBY_BLOCKS * block_bytes
     is_last = np.roll(is_first, -1)
-    guesses = np.maximum(first - first_error, offsets >> 16)[is_first].astype(np.int64)
-    sizes = np.clip((last + last_error)[is_last] - guesses, block_bytes, STREAM_BYTES).astype(np.int64)
-    columns = (offsets[is_first], first_starts[is_first], last_starts[is_last], guesses, sizes)
-    return [
-        Visit(*numbers, offset, entry.end >> 16, *rest)
-        for offset, *rest in zip(*(column.tolist() for column in columns), strict=True)
-    ]
+    visits = np.zeros((is_first.sum(), seek.VISIT_COLUMNS), np.int64)
+    visits[:, [seek.SCANNED_AS, seek.INDEXED_AS, seek.CONTIG_END]] = *numbers, entry.end >> 16
+    visits[:, seek.OFFSET] = offsets[is_first]
+    visits[:, seek.FIRST_START] = first_starts[is_first]
+    visits[:, seek.LAST_START] = last_starts[is_last]
+    visits[:, seek.GUESS] = np.maximum(first - first_error, offsets >> 16)[is_first]
+    visits[:, seek.SIZE] = np.clip(
+        (last + last_error)[is_last] - visits[:, seek.GUESS], block_bytes, STREAM_BYTES
+    )
+    return visits
+
+
+def further_back(visit: np.ndarray) -> np.ndarray:
+    """A table of this one visit, whose guess was late."""
+    again = visit.copy()
+    again[seek.GUESS] = max(visit[seek.GUESS] - visit[seek.SIZE], visit[seek.OFFSET] >> 16)
+    again[seek.SIZE] = min(2 * visit[seek.SIZE], STREAM_BYTES)
+    return again[None]
+
+
+def ranges_of(visits: np.ndarray) -> list[tuple[int, int]]:
+    return [(offset, size) for offset, size in visits[:, [seek.GUESS, seek.SIZE]].tolist()]
 
 
 def _guesses(entry: ContigIndex, positions: np.ndarray, block_bytes: int) -> tuple[np.ndarray, np.ndarray]:

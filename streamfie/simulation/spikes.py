@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamfie.core.fragments import Fragments
-from streamfie.core.ragged import offsets_of
+from streamfie.core.ragged import distinct, offsets_of
 
 MAIN_TYPES = 3
 SHARE_SPIKED = 0.5
@@ -58,7 +58,7 @@ class Pool:
         places = np.repeat(self.edges[:-1], hits) + np.floor(
             np.repeat(sizes, hits) * random.random(hits.sum())
         )
-        rows, counts = np.unique(np.searchsorted(self.ends, np.unique(places), "right"), return_counts=True)
+        rows, counts = np.unique(np.searchsorted(self.ends, distinct(places), "right"), return_counts=True)
         if whole.any():
             every = whole[self.rows.groups] * self.rows.counts
             every[rows] += counts

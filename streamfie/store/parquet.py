@@ -73,6 +73,7 @@ def write_sample(
             write_statistics=["region"],
             write_page_checksum=True,
             store_schema=False,
+            write_batch_size=ROW_GROUP_ROWS,
         ) as writer,
     ):
         for rows in cut_row_groups(batches):
