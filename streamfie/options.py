@@ -160,7 +160,9 @@ class ReadOptions(Options):
 class FitOptions(Options):
     """What is fitted, and how."""
 
-    model: str | None = option(None, "Model. [default: the most accurate one for the atlas]", "NAME")
+    model: str | None = option(
+        None, "Model; fit --help lists them. [default: the most accurate one for the atlas]", "NAME"
+    )
     solver: str = option("newton", "em takes the papers' own updates.", choices=("newton", "em"))
     max_rounds: int = option(10_000, "Most updates to take.", "N", least=0)
     tolerance: float | None = option(

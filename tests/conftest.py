@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from helpers import Site, tables_of
+from helpers import MARKUP, Site, lines, tables_of, write
 from hypothesis import settings
 from molecules import Genome
 
@@ -84,6 +84,25 @@ def cohort(tmp_path_factory):
     )
     streamfie.ingest(samples=folder / "samples.tsv", regions=folder / "regions.bed", store=folder / "store")
     return folder
+
+
+@pytest.fixture(scope="session")
+def odd_results(cohort, tmp_path_factory):
+    """With a report, a failed sample, and names that look like markup and formulas."""
+    folder = tmp_path_factory.mktemp("report")
+    names = [MARKUP, "=1+1", "s10", "s9"]
+    rows = [
+        (name, cohort / f"reads/sample{n + 1}.epiread.gz", ["<i>case", "@control"][n % 2])
+        for n, name in enumerate(names)
+    ]
+    header, *counts = lines(cohort / "atlas.tsv")
+    write(folder / "atlas.tsv", counts, [name.replace("type2", "<b>$x^{") for name in header])
+    write(folder / "sheet.tsv", [*rows, ("<u>gone", "absent.gz", "")], ["sample", "path", "arm"])
+    (folder / "run.toml").write_text(
+        'samples = "sheet.tsv"\natlas = "atlas.tsv"\nstore = "store"\nout = "out"'
+    )
+    streamfie.run(folder / "run.toml")
+    return folder / "out"
 
 
 @pytest.fixture(scope="session")

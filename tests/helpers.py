@@ -16,6 +16,8 @@ import numpy as np
 import polars as pl
 import pysam
 
+MARKUP = "</script><img src=x onerror=alert(1)>$\\frac{"
+
 
 def write(path, rows, header=None):
     lines = ["\t".join(map(str, row)) + "\n" for row in ([header] if header else []) + list(rows)]

@@ -100,7 +100,7 @@ def test_a_patient_is_elevated_and_the_results_say_so(people, run, tmp_path):
     shares = results.shares.filter(pl.col("sample").is_in(CONTROLS), cell_type="type1")["proportion"]
     assert (own["control_median"], own["control_high"]) == pytest.approx(np.percentile(shares, [50, 95]))
     run("report", tmp_path)
-    assert f"<td>{PATIENT}</td><td>type8</td>" in (tmp_path / "report.html").read_text()
+    assert f">{PATIENT}</a></th><td>type8</td>" in (tmp_path / "report.html").read_text()
     run("fit", *people.inputs, "--out", tmp_path)
     assert not (tmp_path / "excess.tsv").exists() and not (tmp_path / "report.html").exists()
     assert streamfie.read_results(tmp_path).shares.equals(results.shares)

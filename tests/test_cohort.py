@@ -234,6 +234,6 @@ def test_the_report_writes_and_remembers_it_all(cohort, tmp_path, run):
         and len(table(out / "genome_equivalents.tsv")) == 20
     )
     page = (out / "report.html").read_text()
-    assert "Over time" in page and "<td>_&lt;i&gt;</td>" in page
+    assert "Over time" in page and "<th>_&lt;i&gt;</th>" in page
     run("report", out, "--group-by", "visit")
     assert not list(out.glob("*courses*"))

@@ -39,6 +39,16 @@ def test_the_tutorial(tmp_path, monkeypatch):
         exec(code, {})
 
 
+def test_the_first_real_run(shared, tmp_path):
+    """On copies of the files that it names."""
+    for folder in ("supplemental", "tutorial/data"):
+        shutil.copytree(shared / "restricted/uxm", tmp_path / folder)
+    address, *commands = blocks("README.md", "sh")[1].splitlines()
+    assert address.removeprefix("uxm=") in (ROOT / "docs/atlases.md").read_text()
+    shell("\n".join(["uxm=.", *commands]), tmp_path)
+    assert proportions(tmp_path / "results")["Liver_STL011"]["Liver-Hep"] == pytest.approx(2 / 3, abs=0.03)
+
+
 @pytest.mark.slow
 def test_from_controls_to_a_patients_answer(tmp_path, monkeypatch):
     shell("".join(blocks("docs/controls.md", "sh")), tmp_path)

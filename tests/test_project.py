@@ -76,7 +76,14 @@ def test_the_wheel_ships_only_the_package(wheel):
         shipped = [
             name for name in archive.namelist() if ".dist-info/" not in name and not name.endswith(".py")
         ]
-    assert {Path(name).name for name in shipped} == {"py.typed", "report.html", "report.css", "report.js"}
+    assert {Path(name).name for name in shipped} == {
+        "py.typed",
+        "report.html",
+        "report.css",
+        "data.js",
+        "list.js",
+        "sheet.js",
+    }
 
 
 @pytest.mark.slow
@@ -193,6 +200,18 @@ def test_every_released_format_opens_whole(folder, tmp_path, run):
     )
     for then, now in zip(results.fitted, streamfie.read_results(tmp_path / "new").fitted, strict=True):
         assert now.proportion == pytest.approx(then.proportion, abs=1e-6) and now.fragments == then.fragments
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/fixtures/*/baseline.parquet")), ids=lambda path: path.parent.name
+)
+def test_every_released_baseline_gives_its_answers(path):
+    inputs = {"store": path.with_name("store"), "atlas": path.with_name("atlas.parquet")}
+    then = streamfie.read_results(path.with_name("results")).excess
+    now = streamfie.fit(**inputs, baseline=path).excess
+    assert len(then) == 8
+    for column in ("excess", "excess_low", "q_value"):
+        assert now[column].to_list() == pytest.approx(then[column].to_list(), abs=1e-6)
 
 
 def test_formats_from_a_later_release_are_refused(tmp_path, run):

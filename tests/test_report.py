@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -9,72 +10,17 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import lines, proportions, table, write
-from playwright.sync_api import sync_playwright
+from hypothesis import given
+from hypothesis import strategies as st
 
 import streamfie
+from streamfie.models import MODELS
 from streamfie.results.folder import ResultsFolder
-
-HOSTILE = "</script><img src=x onerror=alert(1)>$\\frac{"
-
-
-@pytest.fixture(scope="module")
-def results(cohort, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    names = [HOSTILE, "=1+1", "s10", "s9"]
-    rows = [
-        (name, cohort / f"reads/sample{n + 1}.epiread.gz", ["<i>case", "@control"][n % 2])
-        for n, name in enumerate(names)
-    ]
-    header, *counts = lines(cohort / "atlas.tsv")
-    write(folder / "atlas.tsv", counts, [name.replace("type2", "<b>$x^{") for name in header])
-    write(folder / "sheet.tsv", [*rows, ("<u>gone", "absent.gz", "")], ["sample", "path", "arm"])
-    (folder / "run.toml").write_text(
-        'samples = "sheet.tsv"\natlas = "atlas.tsv"\nstore = "store"\nout = "out"'
-    )
-    streamfie.run(folder / "run.toml")
-    return folder / "out"
+from streamfie.results.report.labels import Palette, short
 
 
-def test_the_page_in_a_browser(results, need_program):
-    need_program("chromium")
-    with sync_playwright() as playwright:
-        quiet = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-            "--disable-quic",
-        ]
-        page, trouble = (
-            playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page(),
-            [],
-        )
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on(
-            "request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request)
-        )
-        page.goto((results / "report.html").as_uri())
-
-        def shown():
-            return page.locator("#table tbody tr:visible td:first-child").all_text_contents()
-
-        shares = proportions(results)
-        assert HOSTILE in shown() and page.locator("u, i, img[src=x]").count() == 0
-        assert (
-            "<u>gone" in page.locator(".notes").inner_text()
-            and "<b>$x^{" in page.locator("#estimates").inner_text()
-        )
-        for descending in (True, False):
-            page.locator("#table th", has_text="type3").click()
-            assert shown() == sorted(shares, key=lambda name: shares[name]["type3"], reverse=descending)
-        page.fill("#search", "@CONTROL")
-        assert sorted(shown()) == ["=1+1", "s9"]
-        page.locator("#table td", has_text="s9").click()
-        assert f"{max(shares['s9'].values()):.2%}" in page.locator("#estimates > tr").first.inner_text()
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)") and not trouble
-
-
-def test_tables_for_other_tools(results):
+def test_tables_for_other_tools(odd_results):
+    results = odd_results
     wide = {row["sample"]: row for row in table(results / "proportions_wide.tsv")}
     assert (
         wide["'=1+1"]["arm"] == "'@control"
@@ -102,7 +48,8 @@ def test_multiqc_reads_our_file(cohort, tmp_path, need_program):
     assert next(iter(parsed.values())) == proportions(tmp_path / "out")
 
 
-def test_a_new_fit_removes_the_old_report(results, tmp_path, run):
+def test_a_new_fit_removes_the_old_report(odd_results, tmp_path, run):
+    results = odd_results
     out = shutil.copytree(results, tmp_path / "out")
     assert "'arm'" in run("report", out, "--group-by", "arn", status=2).err
     (out / "mine.svg").touch()
@@ -208,3 +155,50 @@ def test_a_dry_run_checks_the_column_to_compare(cohort, run, tmp_path):
         f'samples = "sheet.tsv"\natlas = "{cohort}/atlas.tsv"\nstore = "store"\nout = "out"\n[report]\ngroup_by = ["amr"]'
     )
     assert "amr" in run("run", tmp_path / "run.toml", "--dry-run", status=2).err
+
+
+def methods_of(folder):
+    streamfie.report(folder)
+    return re.search(r"<h2>Methods</h2>\s*<p>(.*?)</p>", (folder / "report.html").read_text())[1]
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_the_methods_say_what_was_done(cohort, tmp_path, run):
+    fit = ("fit", "--store", cohort / "store", "--atlas", cohort / "atlas.tsv", "--out", tmp_path / "out")
+    run(*fit, "--group", "both=type1,type2")
+    sheet = write(tmp_path / "s.tsv", [(f"sample{n}", "ab"[n % 2]) for n in range(1, 5)], ["sample", "arm"])
+    run("report", tmp_path / "out", "--samples", sheet)
+    said = methods_of(tmp_path / "out")
+    test = table(tmp_path / "out/comparison.tsv")[0]["test"]
+    for words in (
+        "from reads",
+        "5 cell types of the atlas atlas.tsv",
+        "fragment-states",
+        "new donor",
+        "both",
+        test,
+    ):
+        assert words in said
+    assert "marker-rates" not in said and "controls" not in said
+    run(*fit, "--model", "nnls")
+    said = methods_of(tmp_path / "out")
+    assert "nnls" in said and "interval" not in said and "both" not in said
+
+
+@given(st.lists(st.text("ab_", max_size=6), min_size=2, max_size=8), st.integers(0, 40), st.integers(0, 40))
+def test_names_that_differ_keep_labels_that_differ(middles, before, after):
+    names = [f"{'x' * before}{middle}{'y' * after}" for middle in middles]
+    assert len(set(short(names, 22))) == len(set(names))
+
+
+def test_no_two_cell_types_look_alike():
+    names = [f"type{number}" for number in range(40)]
+    shares = np.random.default_rng(0).dirichlet(np.full(40, 0.2), 1)
+    palette = Palette.of(shares, names)
+    assert len({str(palette.fill(name)) for name in names}) == len(names)
+    assert len({palette.fill(names[column])["facecolor"] for column in np.argsort(-shares[0])[:8]}) == 8
+
+
+def test_the_help_lists_the_models(run):
+    listed = run("fit", "--help").out.partition("Models:")[2]
+    assert all(f"\n  {name} " in listed for name in MODELS)

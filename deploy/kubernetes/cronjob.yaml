@@ -26,7 +26,7 @@ spec:
           securityContext: {runAsNonRoot: true, fsGroup: 10001}
           containers:
             - name: run
-              image: streamfie:0.1.0
+              image: streamfie:0.2.0
               args:
                 - run
                 - /data/streamfie.toml

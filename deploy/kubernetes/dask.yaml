@@ -22,7 +22,7 @@ spec:
       securityContext: {runAsNonRoot: true}
       containers:
         - name: scheduler
-          image: streamfie:0.1.0
+          image: streamfie:0.2.0
           command: [dask, scheduler, --protocol=tls, "--dashboard-address=127.0.0.1:8787"]
           args: [--tls-ca-file=/tls/ca.crt, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
           resources:
@@ -46,7 +46,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 10001}
       containers:
         - name: worker
-          image: streamfie:0.1.0
+          image: streamfie:0.2.0
           command: [dask, worker, "tls://streamfie-scheduler:8786", --nthreads=1, "--dashboard-address=127.0.0.1:0"]
           # Without --memory-limit, Dask divides the pod's memory by the node's cores.
           args: [--memory-limit=3GiB, --tls-ca-file=/tls/ca.crt, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]

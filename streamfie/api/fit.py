@@ -7,11 +7,14 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from streamfie import models
 from streamfie.api.excess import ChosenBaseline
 from streamfie.atlas import Atlas, editing
 from streamfie.atlas.loading import read_atlas
 from streamfie.core import hashing
+from streamfie.core.fragments import READS
 from streamfie.core.qc import Qc
 from streamfie.core.regions import Regions
 from streamfie.engine import cluster
@@ -19,7 +22,7 @@ from streamfie.engine.batches import Batches
 from streamfie.engine.checkpoint import CHECKPOINT, Checkpoint
 from streamfie.engine.estimate import estimate_each
 from streamfie.engine.joint import estimate_jointly
-from streamfie.engine.outcome import Estimate
+from streamfie.engine.outcome import FROM_EARLIER_DATA, Estimate
 from streamfie.errors import InputError, redacted, some
 from streamfie.io import files
 from streamfie.io.progress import log, track
@@ -194,6 +197,14 @@ def fit_store(
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         changes=history.changes(previous, ordered, cell_types, reasons),
         metadata={name: entry.record.metadata for name, entry in entries.items() if entry.record.metadata},
+        atlas_cell_types=list(chosen.atlas.cell_types),
+        has_measured_donors=any(
+            np.isfinite(fitting.model.donor_leaks).any() for fitting, _ in batches.fittings
+        ),
+        count_samples=[
+            name for name, entry in entries.items() if entry.stored and entry.stored.receipt.kind != READS
+        ],
+        controls=len(chosen.baseline.controls.contents) if chosen.baseline else 0,
     )
     measured = {name: entry.stored.receipt.qc if entry.stored else Qc() for name, entry in entries.items()}
     return Results(run, ordered, fitted_atlas, QcTables.of(measured), excess)
@@ -217,7 +228,7 @@ def _with_notes(estimate: Estimate, entry: Entry) -> Estimate:
     absent = entry.stored.receipt.absent_contigs
     failure = entry.record.failure
     notes = [describe_absent(absent)] if absent else []
-    notes += [f"from its last good ingest; the latest failed: {failure}"] if failure else []
+    notes += [f"{FROM_EARLIER_DATA}: {failure}"] if failure else []
     return replace(estimate, message="; ".join(notes))
 
 

@@ -27,7 +27,15 @@ def ingest(**given: Any) -> int:
     return exit_status(len(done.read) + len(done.unchanged), len(done.failed))
 
 
-@click.command()
+class ListsModels(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from streamfie.models import MODELS  # only now, since it loads numba
+
+        with formatter.section("Models"):
+            formatter.write_dl([(name, f"This {model.method}.") for name, model in MODELS.items()])
+
+
+@click.command(cls=ListsModels)
 @path("--store", "Store made by ingest.")
 @path("--atlas", "streamfie's own atlas, or a published table.")
 @path("--thetas", "Thetas, with an Epistate lambdas table as the atlas.", "FILE", required=False)

@@ -40,13 +40,15 @@ def _largest(cell_types: Sequence[str], shares: Sequence[float]) -> str:
 
 
 def fitted(results: "Results", out: str) -> None:
+    from streamfie.results.report.attention import unit_of
+
     if results.fitted and log.isEnabledFor(logging.INFO):
         rows = [
             (e.sample, f"{e.fragments:,.0f}", _largest(results.run.cell_types, e.proportion))
             for e in results.fitted[:SHOWN]
         ]
         table(
-            ["sample", "fragments", "largest shares"],
+            ["sample", unit_of(results.fitted, results.run), "largest shares"],
             rows + [("...", "", "")] * (len(results.fitted) > SHOWN),
         )
     flagged = [estimate for estimate in results.fitted if estimate.flags]

@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+# Begins the last part of a fitted sample's message, if it has one.
+FROM_EARLIER_DATA = "from its last good ingest; the latest failed"
+
 
 @dataclass(frozen=True)
 class Estimate:

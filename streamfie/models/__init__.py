@@ -18,7 +18,7 @@ MODULES = (
 )
 MODELS: dict[str, type[Model]] = registered(__name__, MODULES, "MODELS", required=("method", "needs"))
 # Stored results may still name these.
-RETIRED = {"celfie-auto": "chooses between ReAtlas and CelFiE, by whether a sample's calls are independent"}
+RETIRED = {"celfie-auto": "was the default of release 0.1.0, and is CelFiE for counts"}
 
 
 def model_named(name: str) -> type[Model]:

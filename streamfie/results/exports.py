@@ -7,10 +7,12 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from streamfie.io import files, tsv
+from streamfie.results import excess
 from streamfie.results.frames import arrow_table, metadata_columns
 from streamfie.results.qc_tables import LENGTHS, M_BIAS, SAMPLES
-from streamfie.results.tables import Results
+from streamfie.results.tables import SAMPLE_COLUMNS, Results
 
+WIDE = "proportions_wide.tsv"
 MULTIQC_FILES = [f"streamfie{name}_mqc.json" for name in ("", "_qc", "_m_bias", "_lengths")]
 QC_COLUMNS = (
     "dropped_share",
@@ -21,6 +23,21 @@ QC_COLUMNS = (
     "suggested_trim",
     "masked_cpgs",
 )
+
+
+def text_tables(results: Results) -> dict[str, bytes]:
+    """By file name."""
+    shares, columns = results.long_rows({})
+    samples = ([getattr(estimate, name) for name in SAMPLE_COLUMNS] for estimate in results.estimates)
+    contents = {
+        "proportions.tsv": tsv.to_tsv(list(columns), shares),
+        "samples.tsv": tsv.to_tsv(list(SAMPLE_COLUMNS), samples),
+        WIDE: wide_table(results),
+        **results.qc_tables.files(),
+    }
+    if results.excess is not None:
+        contents[excess.FILE] = tsv.frame_to_tsv(results.excess)
+    return contents
 
 
 def long_parquet(results: Results) -> bytes:

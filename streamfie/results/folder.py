@@ -10,14 +10,14 @@ from typing import Any
 from streamfie.atlas.formats import export
 from streamfie.core import hashing
 from streamfie.errors import InputError
-from streamfie.io import files, tsv
+from streamfie.io import files
 from streamfie.io.outputs import Outputs, fingerprint
 from streamfie.io.publish import publishing, read_present, replace_together
 from streamfie.results import excess, exports, qc_tables
+from streamfie.results.exports import WIDE
 from streamfie.results.tables import (
     FITTED_ATLAS,
     FORMAT_VERSION,
-    SAMPLE_COLUMNS,
     TABLES,
     Results,
     RunRecord,
@@ -28,7 +28,6 @@ from streamfie.results.tables import (
 
 RUN = "run.json"
 REPORT = "report.json"
-WIDE = "proportions_wide.tsv"
 PARQUET = "proportions.parquet"
 MULTIQC = "streamfie_mqc.json"
 # A fit writes these only if it has something for them.
@@ -174,18 +173,9 @@ def _with_record(report: Report, run: RunRecord) -> dict[str, bytes]:
 
 
 def _tables_of(results: Results) -> dict[str, bytes]:
-    shares, columns = results.long_rows({})
-    samples = ([getattr(estimate, name) for name in SAMPLE_COLUMNS] for estimate in results.estimates)
-    contents = {
-        "proportions.tsv": tsv.to_tsv(list(columns), shares),
-        "samples.tsv": tsv.to_tsv(list(SAMPLE_COLUMNS), samples),
-        WIDE: exports.wide_table(results),
-        PARQUET: exports.long_parquet(results),
-        **results.qc_tables.files(),
-        **exports.multiqc(results),
-    }
-    if results.excess is not None:
-        contents[excess.FILE] = tsv.frame_to_tsv(results.excess)
+    contents = (
+        exports.text_tables(results) | {PARQUET: exports.long_parquet(results)} | exports.multiqc(results)
+    )
     if results.fitted_atlas and results.fitted_atlas.counts:
         contents[FITTED_ATLAS] = export.counts_table(
             results.fitted_atlas.cell_types, results.fitted_atlas.counts

@@ -20,7 +20,7 @@ from streamfie.results.qc_tables import QcTables
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TABLES = ("proportions.tsv", "samples.tsv")
 FITTED_ATLAS = "fitted_atlas.tsv"
 
@@ -84,6 +84,11 @@ class RunRecord:
     metadata: dict[str, dict[str, str]]  # the sample sheet's other columns
     tables: dict[str, str] = field(default_factory=dict)  # fingerprints of the files as written
     format_version: int = FORMAT_VERSION
+    # For the report's words. Formats 1 and 2 lack these.
+    atlas_cell_types: list[str] | None = None  # those that were fitted, before any grouping
+    has_measured_donors: bool = False  # whether the atlas knows how its donors differ
+    count_samples: list[str] | None = None  # those that hold counts, and not reads
+    controls: int = 0  # in the baseline
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,10 @@ class Results:
     @property
     def failed(self) -> list[Estimate]:
         return [estimate for estimate in self.estimates if estimate.status != "ok"]
+
+    @property
+    def has_intervals(self) -> bool:
+        return any(estimate.detected[0] is not None for estimate in self.fitted)
 
     def long_rows(self, metadata: frames.Metadata) -> tuple[list[frames.Row], frames.Schema]:
         return frames.long_rows(self.fitted, self.run.cell_types, list(SHARE_COLUMNS), metadata)

@@ -16,7 +16,7 @@ def flags(evidence: Evidence) -> list[str]:
     reached = min(receipt.regions_covered, usable)
     if evidence.expected.needs_every_cpg and covered < LEAST_WITH_EVERY_CPG * reached:
         return [
-            f"uncovered markers: thetas could be laid on only {covered:,} of {reached:,}; ingest with --cpgs to use all"
+            f"uncovered markers: thetas could be laid on only {covered:,} of {reached:,} (ingest with --cpgs to use all)"
         ]
     is_deep = receipt.fragments / receipt.regions_covered > DEEP_ENOUGH_FOR_ALL
     if covered < LEAST_COVERED * usable and (is_deep or receipt.absent_contigs):

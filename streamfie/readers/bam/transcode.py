@@ -95,7 +95,11 @@ def _opened(
     index = index and files.local_copy(index, scratch)
     try:
         with pysam.AlignmentFile(
-            path, reference_filename=fasta, index_filename=index, check_sq=False
+            path,
+            reference_filename=fasta,
+            index_filename=index,
+            check_sq=False,
+            format_options=[b"decode_md=0"],  # nothing reads the MD and NM tags, which take time to rebuild
         ) as file:
             yield file
     except (OSError, ValueError) as error:

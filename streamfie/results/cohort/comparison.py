@@ -35,7 +35,7 @@ class Study:
 @dataclass(frozen=True)
 class Difference:
     cell_type: str
-    highest_in: str  # by adjusted mean rank
+    highest_in: str  # by median and then rank; in an adjusted or paired test, by rank
     lowest_in: str
     median_highest: float
     median_lowest: float
@@ -115,8 +115,9 @@ def compare(grouping: Column, study: Study) -> Comparison:
         )
     tested, standing = _test(observed, model)
     by_group = {str(name): shares[labels == name] for name in names}
+    is_plain = not covariates and subjects is None
     differences = _differences(
-        by_group, tested, standing, model.group_effects(observed.shares), study.cell_types
+        by_group, tested, standing, is_plain, model.group_effects(observed.shares), study.cell_types
     )
     unadjusted = [own for own in study.batches if own.name not in (column.name for column in needed)]
     warnings = [warning for batch in unadjusted if (warning := _confounding(grouping, batch, is_used))]
@@ -206,22 +207,24 @@ def _differences(
     groups: dict[str, np.ndarray],
     tested: Tested,
     standing: np.ndarray,
+    is_plain: bool,
     means: np.ndarray,
     cell_types: Sequence[str],
 ) -> list[Difference]:
-    """standing and means: (groups, cell types)."""
+    """standing and means: (groups, cell types). is_plain: nothing is adjusted or paired, so the medians can lead."""
     names = list(groups)
     q_values = stats.false_discovery_control(tested.p_values)
     differences = []
     for column, cell_type in enumerate(cell_types):
-        lowest, *_, highest = np.argsort(standing[:, column].round(9), kind="stable")
+        medians = np.array([np.median(own[:, column]) for own in groups.values()])
+        lowest, *_, highest = np.lexsort((standing[:, column].round(9), medians * is_plain))
         differences.append(
             Difference(
                 cell_type=cell_type,
                 highest_in=names[highest],
                 lowest_in=names[lowest],
-                median_highest=float(np.median(groups[names[highest]][:, column])),
-                median_lowest=float(np.median(groups[names[lowest]][:, column])),
+                median_highest=float(medians[highest]),
+                median_lowest=float(medians[lowest]),
                 difference=round(float(means[highest, column] - means[lowest, column]), 12),
                 effect_size=float(tested.effect_sizes[column]),
                 test=tested.name,

@@ -1,36 +1,30 @@
 """The report as one self-contained HTML page."""
 
 import base64
-import math
-from collections.abc import Mapping, Sequence
+import urllib.parse
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import jinja2
 import polars as pl
 
-from streamfie.engine.outcome import Estimate
-from streamfie.models import method_of
 from streamfie.results.cohort import Cohort
-from streamfie.results.report.charts import colour
+from streamfie.results.report import methods
+from streamfie.results.report.attention import by_warning, note_of, unit_of, warning_of
+from streamfie.results.report.numbers import chance, percent, two_places
+from streamfie.results.report.spots import Spot
 from streamfie.results.tables import Results
 
 
-def _rounded(values: Sequence[float]) -> list[float | None]:
-    return [None if math.isnan(value) else round(value, 5) for value in values]
+@dataclass(frozen=True)
+class Picture:
+    svg: bytes
+    pdf: bytes
+    spots: list[Spot]
 
 
-def _row(estimate: Estimate, metadata: Mapping[str, str]) -> dict[str, object]:
-    numbers = {
-        name: _rounded(getattr(estimate, name))
-        for name in ("proportion", "ci_low", "ci_high", "detection_limit")
-    }
-    described = {"sample": estimate.sample, "fragments": round(estimate.fragments), "note": note_of(estimate)}
-    return described | numbers | {"detected": estimate.detected, "metadata": list(metadata.values())}
-
-
-def note_of(estimate: Estimate) -> str:
-    return "; ".join(
-        filter(None, ["did not converge" * (not estimate.converged), estimate.flags, estimate.message])
-    )
+def address(sample: str) -> str:
+    return "#sample=" + urllib.parse.quote(sample, safe="")
 
 
 def _findings(table: pl.DataFrame | None, is_found: str) -> list[dict[str, object]] | None:
@@ -44,41 +38,50 @@ def _not_compared(excess: pl.DataFrame) -> list[str]:
 def render(
     results: Results,
     metadata: Mapping[str, Mapping[str, str]],
-    figures: Mapping[str, bytes],
+    tables: Mapping[str, bytes],
+    pictures: Mapping[str, Picture],
     cohort: Cohort,
 ) -> bytes:
-    """metadata: the same columns for every sample. figures: SVG, by name."""
+    """metadata: the same columns for every sample. tables: the files that the page shows and offers, by name."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("streamfie.results.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    run = results.run
-    fitted = results.fitted
+    environment.filters |= {own.__name__: own for own in (percent, chance, two_places, address)}
+    environment.filters["whole"] = "{:,}".format
+    every = results.estimates
     data = {
-        "cellTypes": run.cell_types,
-        "colours": [colour(number) for number in range(len(run.cell_types))],
+        "tables": {name: content.decode() for name, content in tables.items()},
         "columns": list(next(iter(metadata.values()), ())),
-        "samples": [_row(estimate, metadata[estimate.sample]) for estimate in fitted],
+        # In the order of samples.tsv.
+        "metadata": [list(metadata[estimate.sample].values()) for estimate in every],
+        "units": [unit_of([estimate], results.run) for estimate in every],
+        "warnings": list(map(warning_of, every)),
+        "notes": list(map(note_of, every)),
     }
-    flagged: dict[str, list[str]] = {}
-    for estimate in fitted:
-        if note := note_of(estimate):
-            flagged.setdefault(note, []).append(estimate.sample)
     page = environment.get_template("report.html").render(
-        run=run,
-        fitted=fitted,
+        run=results.run,
+        atlas=methods.atlas_name(results.run),
+        known=metadata,
+        fitted=results.fitted,
         failed=results.failed,
-        flagged=flagged,
-        n_flagged=sum(map(len, flagged.values())),
-        has_intervals=any(estimate.detected[0] is not None for estimate in fitted),
-        figures={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
+        flagged=by_warning(every),
+        n_flagged=sum(bool(warning_of(estimate)) for estimate in every),
+        has_intervals=results.has_intervals,
+        pictures={
+            name: {"svg": _encoded(own.svg), "pdf": _encoded(own.pdf), "spots": own.spots}
+            for name, own in pictures.items()
+        },
         cohort=cohort,
-        tests=list(dict.fromkeys(own.differences[0].test for own in cohort.comparisons)),
         elevated=_findings(results.excess, "elevated"),
         not_compared=[] if results.excess is None else _not_compared(results.excess),
         changed=_findings(cohort.courses, "changed"),
-        methods={name: method_of(name) for name in run.model.split(", ") if name},
+        methods=methods.sentences(results, cohort),
         data=data,
     )
     return page.encode()
+
+
+def _encoded(content: bytes) -> str:
+    return base64.b64encode(content).decode()
