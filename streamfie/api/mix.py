@@ -1,13 +1,16 @@
 """Write in-silico mixtures of labelled or pure samples, with their truth."""
 
+import tempfile
+
 import numpy as np
 
 from streamfie.atlas.loading import read_regions
 from streamfie.core.regions import CPG_INDICES, POSITIONS
+from streamfie.engine.cluster.budget import local_size
 from streamfie.engine.reading import checked
 from streamfie.errors import InputError, UsageError, unknown_name
 from streamfie.io import files, owners
-from streamfie.options import MixOptions, ReadOptions
+from streamfie.options import Compute, MixOptions, ReadOptions
 from streamfie.readers.cohort import read_sheet
 from streamfie.readers.sample import are_by_index
 from streamfie.readers.sheet import Sheet, SheetLike
@@ -44,24 +47,26 @@ def mix(
     mixtures = list(given) or [f"mixture{number + 1}" for number in range(options.mixtures)]
     coordinates = CPG_INDICES if are_by_index(cohort, markers, reading) else POSITIONS
     target = CohortFolder.claim(out, mixtures, (), inputs, coordinates)
-    pools = (
-        labelled_pools(files.absolute(labelled), markers, reading)
-        if labelled
-        else pure_pools(cohort, markers, reading, coordinates)
-    )
-    names = list(pools.fragments)
-    if len(names) < 2:
-        raise InputError(
-            "Fewer than two cell types have fragments on the regions. Check the inputs and the regions."
+    threads, _ = local_size(Compute())
+    with tempfile.TemporaryDirectory(prefix="streamfie-") as spilled:
+        pools = (
+            labelled_pools(files.absolute(labelled), markers, reading)
+            if labelled
+            else pure_pools(cohort, markers, reading, coordinates, spilled, threads)
         )
-    # Drawn even if unused, so that a seed gives the same fragments either way.
-    drawn = [draw_proportions(options.mixture, len(names), random) for _ in range(options.mixtures)]
-    shares = [_in_order(own, names) for own in given.values()] or drawn
-    with owners.scratch_in(out) as scratch:
-        truth = write_mixtures(
-            scratch, dict(zip(mixtures, shares, strict=True)), pools, options.depth, random
-        )
-        target.publish(scratch, truth, names, {})
+        names = list(pools.fragments)
+        if len(names) < 2:
+            raise InputError(
+                "Fewer than two cell types have fragments on the regions. Check the inputs and the regions."
+            )
+        # Drawn even if unused, so that a seed gives the same fragments either way.
+        drawn = [draw_proportions(options.mixture, len(names), random) for _ in range(options.mixtures)]
+        shares = [_in_order(own, names) for own in given.values()] or drawn
+        with owners.scratch_in(out) as scratch:
+            truth = write_mixtures(
+                scratch, dict(zip(mixtures, shares, strict=True)), pools, options.depth, random
+            )
+            target.publish(scratch, truth, names, {})
 
 
 def _in_order(shares: dict[str, float], names: list[str]) -> np.ndarray:

@@ -1,8 +1,11 @@
 """In-silico mixtures of real fragments whose cell type is known."""
 
-from collections.abc import Mapping
+import pickle
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from pathlib import Path
 
 import numpy as np
 
@@ -23,6 +26,23 @@ from streamfie.simulation.world import Reads
 
 
 @dataclass(frozen=True)
+class _OnDisk(Mapping[str, Fragments]):
+    """So that memory holds one cell type's fragments at a time."""
+
+    paths: dict[str, Path]
+
+    def __getitem__(self, cell_type: str) -> Fragments:
+        with self.paths[cell_type].open("rb") as file:
+            return pickle.load(file)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
+@dataclass(frozen=True)
 class Pools:
     """Each cell type's fragments on the regions, by contig."""
 
@@ -36,11 +56,9 @@ class Pools:
     @cached_property
     def depths(self) -> np.ndarray:
         """Mean calls for each CpG that any pool shows."""
-        sites = np.concatenate(
-            [pack(rows.per_call(rows.groups), rows.sites) for rows in self.fragments.values()]
-        )
-        n_cpgs = self.regions.covers(np.unique(sites)).sum()
-        calls = [Clipper(self.regions).clip(rows)[0] for rows in self.fragments.values()]
+        sites = (pack(rows.per_call(rows.groups), rows.sites) for rows in self.fragments.values())
+        n_cpgs = self.regions.covers(reduce(np.union1d, sites)).sum()
+        calls = (Clipper(self.regions).clip(rows)[0] for rows in self.fragments.values())
         return np.array([rows.per_row(rows.calls != MISSING) @ rows.counts for rows in calls]) / n_cpgs
 
     def draw(self, wanted: np.ndarray, random: np.random.Generator) -> Reads:
@@ -75,28 +93,39 @@ def labelled_pools(path: str, regions: Regions, options: ReadOptions) -> Pools:
     return Pools(regions, {name: rows.take(names == name) for name in sorted(set(names.tolist()))})
 
 
-def pure_pools(cohort: list[Sample], regions: Regions, options: ReadOptions, coordinates: str) -> Pools:
-    """Fragments are clipped to the regions, as an ingest would."""
+def pure_pools(
+    cohort: list[Sample], regions: Regions, options: ReadOptions, coordinates: str, scratch: str, threads: int
+) -> Pools:
+    """Fragments are clipped to the regions, as an ingest would. The pools last as long as the folder `scratch`."""
     measured = regions.measured_in(coordinates)
     merged = measured.take(measured.end > measured.start).merged()
     if coordinates != POSITIONS:
         merged = replace(merged, start_cpg=merged.start, end_cpg=merged.end)
-    pools: dict[str, list[Fragments]] = {}
-    for sample in cohort:
-        reading = read_sample(sample, merged, options, USUAL_MEMORY)
-        if reading.kind != READS:
-            raise InputError(f"{sample.name}: mixing needs reads, and it holds counts. Leave it out.")
-        if reading.coordinates != coordinates:
-            raise InputError(
-                f"{sample.name} has positions, and the pat files beside it have none. Give their --cpgs."
-            )
-        rows = Fragments.concat(list(reading.batches))
-        rows = rows.take(rows.counts > 0)
-        rows = replace(
-            rows, groups=merged.contig[rows.groups].astype(np.int32), mates=np.zeros_like(rows.mates)
+    cell_types = dict.fromkeys(sample.metadata["cell_type"] for sample in cohort)
+    paths = {name: Path(scratch, str(number)) for number, name in enumerate(cell_types)}
+
+    def write(cell_type: str) -> None:
+        donors = [sample for sample in cohort if sample.metadata["cell_type"] == cell_type]
+        rows = Fragments.concat([_fragments_of(donor, merged, options, coordinates) for donor in donors])
+        with paths[cell_type].open("wb") as file:
+            pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(write, paths))
+    return Pools(measured, _OnDisk(paths), coordinates)
+
+
+def _fragments_of(sample: Sample, regions: Regions, options: ReadOptions, coordinates: str) -> Fragments:
+    reading = read_sample(sample, regions, options, USUAL_MEMORY)
+    if reading.kind != READS:
+        raise InputError(f"{sample.name}: mixing needs reads, and it holds counts. Leave it out.")
+    if reading.coordinates != coordinates:
+        raise InputError(
+            f"{sample.name} has positions, and the pat files beside it have none. Give their --cpgs."
         )
-        pools.setdefault(sample.metadata["cell_type"], []).append(rows)
-    return Pools(measured, {name: Fragments.concat(parts) for name, parts in pools.items()}, coordinates)
+    rows = Fragments.concat(list(reading.batches))
+    rows = rows.take(rows.counts > 0)
+    return replace(rows, groups=regions.contig[rows.groups].astype(np.int32), mates=np.zeros_like(rows.mates))
 
 
 def write_mixtures(

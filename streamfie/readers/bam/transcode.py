@@ -99,7 +99,7 @@ def _opened(
             reference_filename=fasta,
             index_filename=index,
             check_sq=False,
-            format_options=[b"decode_md=0"],  # nothing reads the MD and NM tags, which take time to rebuild
+            format_options=["decode_md=0"],  # nothing reads the MD and NM tags, which take time to rebuild
         ) as file:
             yield file
     except (OSError, ValueError) as error:
