@@ -348,3 +348,13 @@ def test_a_damaged_atlas_is_refused(world, tmp_path):
     (tmp_path / "a").write_bytes(data)
     with pytest.raises(streamfie.InputError, match="damaged"):
         streamfie.read_atlas(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("n_clusters", "gap", "n_markers"), [(5, 600, 1), (40, 600, 40), (40, 300, 40), (40, 100, 1)]
+)
+def test_a_dense_panel_of_cpgs_keeps_its_markers(tmp_path, n_clusters, gap, n_markers):
+    sites = [5000 + cluster * (gap + 200) + 20 * cpg for cluster in range(n_clusters) for cpg in range(10)]
+    rows = [("chr1", site, site + 1, 1, 10, 9, 10) for site in (*sites, 900_000, 900_700)]
+    header = ["CHROM", "START", "END", "a_METH", "a_COV", "b_METH", "b_COV"]
+    assert len(streamfie.read_atlas(write(tmp_path / "atlas.tsv", rows, header)).markers) == n_markers + 1

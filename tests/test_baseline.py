@@ -218,6 +218,21 @@ def test_a_sample_of_another_assay_costs_only_itself(people, run, tmp_path):
     assert (rows[HEALTHY]["elevated"], rows[PATIENT]["elevated"]) == ("", "true")
 
 
+def test_other_read_filters_are_another_assay(people, run, tmp_path):
+    store = ("--store", tmp_path / "store")
+    run("ingest", people.folder / f"p/{HEALTHY}.epiread.gz", "--trim", 9, "--regions", people.atlas, *store)
+    fit = ("fit", *store, "--atlas", people.atlas, "--baseline", people.baseline, "--out", tmp_path / "out")
+    assert "reads, not reads with --trim 9" in run(*fit, status=1).err
+
+
+def test_patients_among_the_controls_are_pointed_out(people, run, tmp_path):
+    for last, is_said in (("Healthy", False), ("Patient", True)):
+        rows = zip(CONTROLS[:5], ["healthy"] * 4 + [last], strict=True)
+        sheet = write(tmp_path / "s.tsv", rows, ["sample", "Group"])
+        said = run("baseline", *people.inputs, "--controls", sheet, "--out", tmp_path / "b.parquet").err
+        assert ("Remove any patients" in said) == is_said
+
+
 def test_the_file_follows_its_schema_and_guards_itself(people, run, tmp_path):
     stored = pq.read_table(people.baseline)
     schema = json.loads((Path(__file__).parents[1] / "schemas/baseline.schema.json").read_text())

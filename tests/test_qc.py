@@ -12,6 +12,7 @@ from helpers import epiread, indexed, stored, table, vector, write
 from molecules import MIXTURE, READ
 
 import streamfie
+from streamfie.quality.qc import m_bias
 
 TRUTH = np.array(list(MIXTURE.values()))
 
@@ -246,3 +247,8 @@ def test_qc_reaches_python_and_multiqc(genome, molecules, bismark, study, need_p
     assert len(parsed) == 4 and failure in [
         own.get("a", {}).get("conversion_failure") for own in parsed.values()
     ]
+
+
+def test_one_trim_serves_the_whole_cohort():
+    assert m_bias.common_trim([[9, 3, 3, 5], [], [4, 3, 12, 3]]) == "9,3,12,5"
+    assert m_bias.common_trim([[], []]) is None

@@ -200,5 +200,7 @@ def test_no_two_cell_types_look_alike():
 
 
 def test_the_help_lists_the_models(run):
-    listed = run("fit", "--help").out.partition("Models:")[2]
-    assert all(f"\n  {name} " in listed for name in MODELS)
+    listed = re.findall(r"\n +([a-z1-]+)( \*)?  ", run("fit", "--help").out.partition("Models, ")[2])
+    assert {name: bool(star) for name, star in listed} == {
+        name: own.needs_reads for name, own in MODELS.items()
+    }

@@ -1,6 +1,7 @@
 """The report's page, in a real browser."""
 
 import io
+import re
 import shutil
 from dataclasses import replace
 from decimal import ROUND_HALF_UP, Decimal
@@ -192,7 +193,8 @@ def test_a_patient_from_the_first_page_to_their_sheet(opened, clinic):
     assert ["P", "2", "type8"] in [row[:3] for row in cells(page, "#changed tbody tr")]
     page.locator("#elevated a", has_text="p9_0.3").first.focus()
     page.keyboard.press("Enter")
-    expect(page.locator(".verdict")).to_contain_text("Above the healthy controls: type8")
+    expect(page.locator(".verdict")).to_contain_text(re.compile(r"controls: type8, by [\d.]+ points"))
+    expect(page.locator("article")).to_contain_text("8 controls, which is few")
     expect(page.locator("article")).to_contain_text("Changed since the visit before")
     on_sheets = sheets(opened(clinic, "#sheets"))
     for row in excess:
@@ -251,6 +253,7 @@ def test_search_filter_and_sort(opened, many, odd_results):
     assert listed(page) == ["<u>gone"]
 
 
+@pytest.mark.slow
 def test_every_table_and_figure_downloads_from_the_page_alone(opened, clinic, tmp_path):
     shutil.copy(clinic / "report.html", tmp_path)
     page = opened(tmp_path)

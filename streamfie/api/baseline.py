@@ -20,14 +20,21 @@ from streamfie.quality.baseline.contrast import Contrast
 from streamfie.quality.baseline.verdict import LEAST_CONTROLS, outliers
 from streamfie.readers.cohort import read_metadata
 from streamfie.readers.sheet import Sheet, SheetLike
-from streamfie.results.baseline import Baseline, BaselineRecord, assay_of, require_room, write_baseline
+from streamfie.results.baseline import (
+    ENOUGH_CONTROLS,
+    Baseline,
+    BaselineRecord,
+    assay_of,
+    require_room,
+    write_baseline,
+)
 from streamfie.results.excess import UNEXPLAINED, require_free_name
 from streamfie.store import Entry, Store, Stored
 from streamfie.version import __version__
 
-# With fewer, the controls' spread is so uncertain that an excess must be over a tenth larger to be found.
-ENOUGH_CONTROLS = 20
 MOST_CONTROLS = 5000
+# Several values in such a column suggest that the sheet lists patients too.
+GROUP_COLUMNS = ("group", "diagnosis", "condition", "disease", "status", "arm")
 
 
 def build_baseline(
@@ -102,7 +109,9 @@ def build_baseline(
 
 def _entries_of(sheet: Sheet, store: Store) -> dict[str, Entry]:
     """In the store's order, and each set of rows once."""
-    names = read_metadata(sheet).keys() - {""}
+    metadata = read_metadata(sheet)
+    _say_if_mixed(sheet, metadata)
+    names = metadata.keys() - {""}
     if len(names) > MOST_CONTROLS:
         raise InputError(
             f"{sheet} names {len(names):,} controls, and the most is {MOST_CONTROLS:,}. Choose some."
@@ -122,6 +131,18 @@ def _entries_of(sheet: Sheet, store: Store) -> dict[str, Entry]:
     return {name: entries[name] for name in first_with.values()}
 
 
+def _say_if_mixed(sheet: Sheet, metadata: Mapping[str, Mapping[str, str]]) -> None:
+    for column in next(iter(metadata.values()), ()):
+        values = {own.get(column, "").strip().casefold() for own in metadata.values()} - {""}
+        if column.casefold() in GROUP_COLUMNS and len(values) > 1:
+            log.warning(
+                "Every row of %s is taken as a healthy control, but its column %s holds %s. Remove any patients.",
+                sheet,
+                column,
+                some(sorted(values)),
+            )
+
+
 def _require_enough(sheet: Sheet, usable: Sized, failed: Mapping[str, str]) -> None:
     if len(usable) < LEAST_CONTROLS:
         reasons = "".join(f" {name} failed: {why}" for name, why in list(failed.items())[:1])
@@ -139,7 +160,9 @@ def _require_one_assay(sheet: Sheet, batches: Batches) -> None:
     }
     if len(examples) > 1:
         kinds = some(f"{name} has {assay}" for assay, name in examples.items())
-        raise InputError(f"{sheet}: the controls are of several assays ({kinds}). Make a baseline for each.")
+        raise InputError(
+            f"{sheet}: the controls are of several assays ({kinds}). Ingest them alike, or make a baseline for each."
+        )
 
 
 def _outliers(

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 # Raise this when a release changes any number in excess.tsv.
-REVISION = 2
+REVISION = 3
 REMEDY = "Make a baseline for this fit with `streamfie baseline`."
 
 

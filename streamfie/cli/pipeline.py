@@ -27,15 +27,25 @@ def ingest(**given: Any) -> int:
     return exit_status(len(done.read) + len(done.unchanged), len(done.failed))
 
 
-class ListsModels(click.Command):
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from streamfie.models import MODELS  # only now, since it loads numba
+# Written out, since importing the models would make --help wait for numba. A test keeps it whole.
+MODELS_HELP = """\b
+Models, with * on those that need reads:
+  fragment-states *   The default for reads and an atlas of counts
+  uxm-states *        The default for reads and an atlas of U fractions
+  epistate *          Epistate; the default for an atlas of epistates
+  marker-rates        The default for counts
+  celfie-ish *        CelFiE-ISH
+  reatlas *           CelFiE-ISH, which also re-estimates the atlas
+  celfie              CelFiE; the default for --joint and --unknowns
+  sum-celfie          CelFiE on counts summed over each marker
+  l1-projection       CelFiE with the atlas fixed
+  uxm *               UXM
+  nnls                Non-negative least squares
+  lstsq               Plain least squares
+"""
 
-        with formatter.section("Models"):
-            formatter.write_dl([(name, f"This {model.method}.") for name, model in MODELS.items()])
 
-
-@click.command(cls=ListsModels)
+@click.command(epilog=MODELS_HELP)
 @path("--store", "Store made by ingest.")
 @path("--atlas", "streamfie's own atlas, or a published table.")
 @path("--thetas", "Thetas, with an Epistate lambdas table as the atlas.", "FILE", required=False)

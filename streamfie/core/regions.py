@@ -134,8 +134,11 @@ class Regions:
         before = np.concatenate([[0], np.maximum.accumulate(ends)[:-1]])
         return np.maximum(self.start_keys(), before) & LOW_BITS
 
-    def merged(self, before: int = 0, after: int = 0, gap: int = 0) -> "Regions":
-        """Disjoint intervals that cover these, each first widened to the left and right."""
+    def merged(self, before: int = 0, after: int = 0, gap: int | np.ndarray = 0) -> "Regions":
+        """Disjoint intervals that cover these, each first widened to the left and right.
+
+        gap: the widest that is closed; or one for the gap before each interval but the first.
+        """
         start = np.maximum(self.start - before, 0)
         furthest = np.maximum.accumulate(pack(self.contig, np.minimum(self.end + after, 2**31 - 1)))
         first = np.flatnonzero(np.concatenate([[True], pack(self.contig, start)[1:] > furthest[:-1] + gap]))

@@ -12,7 +12,7 @@ from streamfie.errors import InputError, redacted, some
 from streamfie.io import files
 from streamfie.io.progress import log, track
 from streamfie.options import ReadOptions
-from streamfie.quality.qc import qc_flags
+from streamfie.quality.qc import m_bias, qc_flags
 from streamfie.readers import cpgs
 from streamfie.readers.cohort import Sample
 from streamfie.readers.pieces import collapse_each
@@ -67,6 +67,7 @@ def carry_out(plan: Plan, workers: cluster.Workers, arriving: Collection[str] = 
     if plan.has_new_regions:
         store.write_regions(plan.regions)
     outcomes = workers.each(_ingest_sample, due, (store, plan.regions, options, workers.memory))
+    trims = []
     for job, outcome in track(outcomes, len(due), "Ingesting"):
         name = job.sample.name
         if isinstance(outcome, cluster.Failure) and name in arriving:
@@ -82,6 +83,9 @@ def carry_out(plan: Plan, workers: cluster.Workers, arriving: Collection[str] = 
                 log.info("%s: %s", name, note)
             for flag in qc_flags(outcome.qc, job.sample.metadata):
                 log.warning("%s: %s", name, flag)
+            trims.append(m_bias.more_trims(outcome.qc))
+    if trim := m_bias.common_trim(trims):
+        log.warning("To keep the samples comparable, ingest them all with --trim %s", trim)
     result.read.sort()
     return result
 

@@ -111,6 +111,8 @@ def sniff(
     shown = [line for line in lines[:3] if line.strip()] or [line for line in lines if line.strip()]
     if not shown:
         raise InputError(f"{path}: the file is empty; it should hold {what}.")
+    if is_header:
+        raise InputError(f"{path}: expected {what}, but found no such header; it begins {shown[0][:80]!r}.")
     raise InputError(
         f"{path}: expected {what}, but found no such rows; it has lines like {shown[-1][:80]!r}."
     )

@@ -14,11 +14,16 @@ from streamfie.core import hashing
 from streamfie.errors import InputError
 from streamfie.io import files
 from streamfie.io.outputs import require_free_file
+from streamfie.options import ReadOptions
 from streamfie.quality.baseline.background import Background
 from streamfie.quality.baseline.contrast import Contrast
 from streamfie.store.schema import Receipt
 
 FORMAT_VERSION = 1
+# With fewer, the controls' spread is so uncertain that an excess must be over a tenth larger to be found.
+ENOUGH_CONTROLS = 20
+# These change which calls are kept, and with that a marker's mean.
+CALL_FILTERS = ("trim", "min_mapq", "min_base_quality", "keep_duplicates", "mod_threshold")
 METADATA_KEY = b"streamfie_baseline"
 # One row. The first four have a value for each marker. The others are flattened, control by control.
 SCHEMA = pa.schema(
@@ -68,7 +73,14 @@ class Baseline:
 
 def assay_of(receipt: Receipt) -> str:
     """All that a store knows of how a sample was measured."""
-    return f"TAPS {receipt.kind}" if receipt.options.get("taps") else receipt.kind
+    assay = f"TAPS {receipt.kind}" if receipt.options.get("taps") else receipt.kind
+    usual = ReadOptions()
+    filters = [
+        f"--{name.replace('_', '-')} {receipt.options[name]}"
+        for name in CALL_FILTERS
+        if receipt.options.get(name, getattr(usual, name)) != getattr(usual, name)
+    ]
+    return " with ".join(filter(None, [assay, " ".join(filters)]))
 
 
 def require_room(path: files.PathLike, inputs: Collection[files.PathLike | None]) -> None:

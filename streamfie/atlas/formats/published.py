@@ -19,6 +19,9 @@ from streamfie.io.tables import Table
 UXM_HEADERS = ("startcpg", "endcpg", "target", "name", "direction")
 # CpGs of a per-CpG atlas that lie this close are taken to be one marker.
 MARKER_GAP = 1000
+# A longer run is no marker, but a dense panel of them. Its long pieces are cut at each narrower gap in turn.
+LONGEST_RUN = 10_000
+NARROWER_GAPS = (500, 250)
 # At its markers most cell types are methylated: U fractions are mostly low, and lambdas high.
 MOST_MEAN_U_FRACTION = 0.6
 # A table of plain fractions gives no depths, so each is trusted like this many reads.
@@ -65,7 +68,19 @@ def is_per_cpg_atlas(layout: Layout) -> bool:
 
 
 def markers_of_cpgs(loci: Regions) -> Regions:
-    return loci.merged(gap=0 if are_cpg_indices(loci.start) else MARKER_GAP)
+    if are_cpg_indices(loci.start):
+        return loci.merged()
+    gaps = np.full(len(loci) - 1, MARKER_GAP)
+    is_dense = _run_lengths(loci, gaps) > LONGEST_RUN
+    for gap in NARROWER_GAPS:
+        gaps[is_dense & (_run_lengths(loci, gaps) > MARKER_GAP)] = gap
+    return loci.merged(gap=gaps)
+
+
+def _run_lengths(loci: Regions, gaps: np.ndarray) -> np.ndarray:
+    """For each CpG but the first, the bases in its run."""
+    runs = loci.merged(gap=gaps)
+    return (runs.end - runs.start)[runs.start_keys().searchsorted(loci.start_keys()[1:], "right") - 1]
 
 
 def _counts(layout: Layout, second: int | None) -> Atlas:

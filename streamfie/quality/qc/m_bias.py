@@ -57,6 +57,17 @@ def suggested_trim(qc: Qc) -> str | None:
     return ",".join(map(str, needed_trims(qc))) if qc.m_bias else None
 
 
+def more_trims(qc: Qc | None) -> list[int]:
+    """Empty if enough was trimmed."""
+    return needed_trims(qc) if qc and flags(qc) else []
+
+
+def common_trim(each: list[list[int]]) -> str | None:
+    """One --trim that serves several samples. each: from `more_trims`."""
+    needed = list(filter(None, each))
+    return ",".join(map(str, np.max(needed, axis=0))) if needed and len(each) > 1 else None
+
+
 def flags(qc: Qc) -> list[str]:
     needed = needed_trims(qc) if qc.m_bias else []
     ends = [

@@ -64,7 +64,7 @@ class Cohort:
         else:
             has_other_role = {*options.covariate, options.subject, options.concentration}
             groupings = [own for own in every if own.makes_groups and own.name not in has_other_role]
-            cohort = _compared(study, groupings, USUAL_COMPARISONS)
+            cohort = _compared(study, groupings, USUAL_COMPARISONS, optional=options.time)
         if options.time and study.subjects:
             try:
                 cohort = replace(cohort, courses=courses.of(results, study.subjects, column(options.time)))
@@ -77,7 +77,8 @@ class Cohort:
         return cohort
 
 
-def _compared(study: Study, groupings: Sequence[Column], most: int) -> Cohort:
+def _compared(study: Study, groupings: Sequence[Column], most: int, optional: str | None = None) -> Cohort:
+    """optional: a column that was named for another use, so that nobody misses its comparison."""
     cohort = Cohort()
     for grouping in groupings:
         if len(cohort.comparisons) == most:
@@ -85,7 +86,8 @@ def _compared(study: Study, groupings: Sequence[Column], most: int) -> Cohort:
         try:
             cohort.comparisons.append(comparison.compare(grouping, study))
         except UnusableError as error:
-            cohort.left_out.append(f"The comparison by {grouping.name} is left out: {error}")
+            if grouping.name != optional:
+                cohort.left_out.append(f"The comparison by {grouping.name} is left out: {error}")
     return cohort
 
 

@@ -208,7 +208,8 @@ def courses(rows: pl.DataFrame, palette: Palette) -> Chart:
         ranked = rows.group_by(column).agg(largest).sort("largest", column, descending=[True, False])
         return ranked[column].head(most).to_list()
 
-    subjects = most_changed(rows, "subject", MOST_PANELS)
+    followed = rows.drop_nulls("change")
+    subjects = most_changed(followed if len(followed) else rows, "subject", MOST_PANELS)
     columns = min(len(subjects), 3)
     n_rows = -(-len(subjects) // columns)
     figure = Figure((WIDTH, 2.6 * n_rows))
@@ -219,9 +220,17 @@ def courses(rows: pl.DataFrame, palette: Palette) -> Chart:
         for cell_type in shown:
             line = own.filter(cell_type=cell_type)
             axes.plot(line["proportion"].to_numpy(), **palette.line(cell_type))
-        axes.legend(axes.lines, short(shown, 20), frameon=False, fontsize=8)
+        axes.legend(
+            axes.lines,
+            short(shown, 20),
+            frameon=False,
+            fontsize=8,
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),
+            ncols=2,
+        )
         axes.set_xticks(range(len(line)), short(line["time"].to_list(), 12), fontsize=8, rotation=30)
-        axes.set_title(title, fontsize=9)
+        axes.set_xlabel(title, fontweight="bold")
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     for axes in panels[len(subjects) :]:
         axes.set_visible(False)

@@ -44,6 +44,8 @@ const percent = (cell) => (!cell ? "" : (+cell && Math.abs(cell) < 0.00005 ? one
 const chance = (cell) => (!cell ? "" : (+cell && cell < 0.0001 ? twoDigitsSmall : twoDigits).format(cell).toLowerCase());
 const whole = (cell) => (!cell ? "" : wholeNumber.format(cell));
 const between = (low, high) => (low ? `${percent(low)} to ${percent(high)}` : "");
+// "By 3%" could be read as 3% of the share.
+const points = (cell, low, high) => `${percent(cell)} points (${between(low, high)})`.replaceAll("%", "");
 const addressOf = (name) => "#sample=" + encodeURIComponent(name);
 
 const shares = bySample("proportions.tsv");
@@ -74,6 +76,3 @@ function addLink(parent, name, text = name) {
 for (const link of document.querySelectorAll("a[data-table]"))
   link.href = URL.createObjectURL(new Blob([tables[link.download]], { type: "text/tab-separated-values" }));
 for (const link of document.querySelectorAll("a[data-figure]")) link.href = link.closest("figure").querySelector("img").src;
-// Many systems hide scroll bars, and a list that is cut short would look whole.
-for (const box of document.querySelectorAll(".scroll"))
-  if (box.scrollHeight > box.clientHeight) box.after(add(box, "p", "Scroll this table for more.", "muted screen-only"));

@@ -85,3 +85,8 @@ byId("search").oninput = () => showList();
 byId("more").onclick = () => showList((list.most = Infinity));
 addEventListener("beforeprint", () => showList(Infinity));
 addEventListener("afterprint", () => showList());
+showList();
+// Many systems hide scroll bars, and a list that is cut short would look whole.
+for (const box of document.querySelectorAll(".scroll"))
+  if (box.scrollHeight > box.clientHeight || box.scrollWidth > box.clientWidth)
+    box.after(add(box, "p", "Scroll this table for more.", "muted screen-only"));

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import jinja2
 import polars as pl
 
+from streamfie.results.baseline import ENOUGH_CONTROLS
 from streamfie.results.cohort import Cohort
 from streamfie.results.report import methods
 from streamfie.results.report.attention import by_warning, note_of, unit_of, warning_of
@@ -76,6 +77,7 @@ def render(
         cohort=cohort,
         elevated=_findings(results.excess, "elevated"),
         not_compared=[] if results.excess is None else _not_compared(results.excess),
+        enough_controls=ENOUGH_CONTROLS,
         changed=_findings(cohort.courses, "changed"),
         methods=methods.sentences(results, cohort),
         data=data,

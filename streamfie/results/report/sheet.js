@@ -35,7 +35,7 @@ function detection(row) {
 }
 
 const SHEET_COLUMNS = [
-  ["estimate", (row) => percent(row.proportion)],
+  ["estimate", (row) => percent(row.proportion ?? row.unexplained)],
   ["95% interval", (row) => between(row.ci_low, row.ci_high)],
   ["detected", detection],
   ["limit", (row) => percent(row.detection_limit)],
@@ -49,6 +49,7 @@ const SHEET_COLUMNS = [
 function addEstimates(sheet, sample) {
   const byType = new Map(sample.shares.map((row) => [row.cell_type, row]));
   for (const row of excess().get(sample.name) ?? []) byType.set(row.cell_type, { ...byType.get(row.cell_type), ...row });
+  if (byType.has("unexplained")) byType.get("unexplained").unexplained = sample.unexplained;
   for (const { cell_type, per_ml } of amounts().get(sample.name) ?? [])
     byType.set(unescaped(cell_type), { ...byType.get(unescaped(cell_type)), per_ml });
   const rows = [...byType.values()].sort((a, b) => (b.proportion ?? -Infinity) - (a.proportion ?? -Infinity) || 0);
@@ -102,7 +103,7 @@ function addVerdict(sheet, sample) {
   if (!rows[0].excess) return add(sheet, "p", `Healthy controls: ${note}.`, "flagged");
   const found = rows
     .filter((row) => row.elevated === "true")
-    .map((row) => `${row.cell_type}, by ${percent(row.excess)} (${between(row.excess_low, row.excess_high)})`);
+    .map((row) => `${row.cell_type}, by ${points(row.excess, row.excess_low, row.excess_high)}`);
   const verdict = found.length ? `Above the healthy controls: ${found.join("; ")}.` : "Nothing is above the healthy controls.";
   add(sheet, "p", note ? `${verdict} This is ${note}.` : verdict, found.length ? "verdict strong" : "verdict");
 }
@@ -121,9 +122,9 @@ function addCourse(sheet, sample) {
   }
   const changes = own
     .filter((row) => row.changed === "true")
-    .map((row) => `${unescaped(row.cell_type)} by ${percent(row.change)} (${between(row.change_low, row.change_high)})`);
+    .map((row) => `${unescaped(row.cell_type)} by ${points(row.change, row.change_low, row.change_high)}`);
   line.lastChild.replaceWith(".");
-  if (changes.length) line.append(` Changed since the visit before: ${changes.join("; ")}.`);
+  if (changes.length) line.append(` Changed since the visit before by more than sampling error, which can happen in health too: ${changes.join("; ")}.`);
   else if (own[0].q_value) line.append(" No change since the visit before exceeds sampling error.");
 }
 
@@ -171,5 +172,4 @@ addEventListener("pageshow", () => {
   showList();
   showAddress();
 });
-showList();
 showAddress();
