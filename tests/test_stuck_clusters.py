@@ -124,7 +124,8 @@ def test_a_stopped_workers_samples_go_to_the_others(dask):
 @pytest.mark.slow
 def test_a_lost_scheduler_is_one_message(dask, cohort, tmp_path, fate):
     """It is lost in the first round of the first of four tiled samples."""
-    dask.worker("--no-nanny")
+    for _ in range(2):  # a lone worker would be given the samples whole
+        dask.worker("--no-nanny")
     code = (
         "import os, signal; from streamfie import cli; from streamfie.models.solver import Ascent\n"
         "from streamfie.engine import tiles; tiles.workers_needed = lambda *_: 2; step = Ascent.step\n"
